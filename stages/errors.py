@@ -1,0 +1,43 @@
+"""The errors that users see. A message is a few plain lines: the cause, then the way out."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class PipelineError(Exception):
+    """A failure that the user can act on."""
+
+    exit_code = 2
+
+
+class InputError(PipelineError):
+    """Bad input or usage."""
+
+
+class MismatchError(PipelineError):
+    """Something differs from a lock, or from what it was compared with."""
+
+    exit_code = 1
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a mistyped word to the valid choice most like it."""
+    valid = sorted(choices)
+    if not valid:
+        return "There are none to choose from."
+    close = difflib.get_close_matches(word, valid, n=1, cutoff=0.5)
+    return f"Did you mean `{close[0]}`?" if close else f"Choose from: {', '.join(valid)}."
+
+
+def require(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say in one line how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise InputError(
+            f"{purpose} needs the `{extra}` extra: run `pip install '.[{extra}]'` in a clone of the project."
+        ) from None

@@ -1,0 +1,44 @@
+"""How kernels are compiled. Importing numba is slow, so only modules of kernels import this one, and they are
+themselves imported at the point of use."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compile on first call, release the GIL, and keep the machine code for the next process."""
+    try:
+        # Where the install is read-only, numba falls back to the user's cache folder.
+        return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    except RuntimeError:  # no folder at all is writable
+        return cast(F, numba.njit(nogil=True, error_model="numpy")(function))
+
+
+def inline(function: F) -> F:
+    """A small helper that is compiled into each kernel that calls it."""
+    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        int32 = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind),
+            [address, int32(0), int32(3), int32(1)],
+        )
+
+    return types.void(array, index), generate
+
+
+# Inside a kernel, `prefetch(array, index)` starts loading that element into the cache.
+prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)

@@ -1,0 +1,32 @@
+"""Many texts without a Python object for each."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Text `i` is `data[starts[i]:ends[i]]`, valid UTF-8. Spans ascend and may leave gaps."""
+
+    data: np.ndarray  # uint8, often a read-only view of an Arrow buffer
+    starts: np.ndarray  # int64
+    ends: np.ndarray  # int64
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> "Spans":
+        encoded = [text.encode() for text in texts]
+        sizes = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        ends = np.cumsum(sizes)
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), ends - sizes, ends)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def select(self, which: np.ndarray | slice) -> "Spans":
+        return Spans(self.data, self.starts[which], self.ends[which])
+
+    def strings(self) -> list[str]:
+        view = self.data.data
+        return [str(view[start:end], "utf-8") for start, end in zip(self.starts.tolist(), self.ends.tolist(), strict=True)]
