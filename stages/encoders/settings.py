@@ -4,6 +4,13 @@ from pathlib import Path
 
 import msgspec
 
+from stages.errors import InputError
+
+INSTRUCTION = "{instruction}"
+
+# What is read beside a tokenizer.json, by role.
+COMPANIONS = {"config": "tokenizer_config.json", "chat_template": "chat_template.jinja"}
+
 
 class TokenizerSpec(msgspec.Struct, frozen=True, kw_only=True):
     path: str  # absolute: a SentencePiece model, or a tokenizer.json or its folder
@@ -22,5 +29,29 @@ class Vocabulary(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def tokenizer_files(path: Path) -> dict[str, Path]:
-    """Every file that decides the ids, by its role."""
-    return {"model": path}
+    """Every file that decides the ids, by its role. The first is the tokenizer itself, and its role names the kind."""
+    if path.is_dir():
+        if not (path / "tokenizer.json").is_file():
+            raise InputError(
+                f"The folder {path} holds no tokenizer.json.\n"
+                "Set `path` to a SentencePiece model, or to a tokenizer.json or its folder."
+            )
+        path = path / "tokenizer.json"
+    if not path.is_file():
+        raise InputError(
+            f"The tokenizer {path} does not exist.\n"
+            "Correct its `path`, or make it with `pipeline tokenizer train` or `pipeline tokenizer add`."
+        )
+    if path.suffix.lower() != ".json":
+        return {"model": path}
+    beside = {role: path.with_name(name) for role, name in COMPANIONS.items()}
+    return {"tokenizer": path} | {role: file for role, file in beside.items() if file.is_file()}
+
+
+def check_template(template: str) -> None:
+    """Refuse a prompt template that would lose the instruction. Any other braces in it are text."""
+    if INSTRUCTION not in template:
+        raise InputError(
+            f"The template {template!r} has no place for the instruction.\n"
+            f'Write {INSTRUCTION} where it belongs, as in `template = "Question: {INSTRUCTION}\\nAnswer: "`.'
+        )
