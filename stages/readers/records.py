@@ -1,7 +1,8 @@
 """The one record type that every reader yields."""
 
+import enum
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -45,3 +46,31 @@ class Tally:
     records: int = 0  # skipped ones included
     skipped: int = 0
     found: dict[str, Any] = field(default_factory=dict)  # format, delimiter, header row, field names
+
+
+class Missing(enum.Enum):
+    MISSING = enum.auto()
+
+
+MISSING = Missing.MISSING  # stands for a field that a record does not have
+
+
+class Cell(str):
+    """A cell of a CSV file: text that a filter may read as a number."""
+
+    __slots__ = ()
+
+
+Shape = Literal["text", "dialogue", "instruction"]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the start of a file shows."""
+
+    format: str
+    compression: str | None
+    shape: Shape | None  # None if the file has no record, or none that any unit could read
+    fields: tuple[str, ...]
+    text: str | None = None  # the likely value for `text`, if the records have none of the usual fields
+    split: str | None = None  # the likely value for `split`, if the file is an object of arrays

@@ -1,0 +1,89 @@
+"""The way into the readers: cut a file into parts, then read each part anywhere and in any order."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from stages.errors import InputError
+from stages.readers import fields
+from stages.readers.decoding import open_text
+from stages.readers.parts import BadRecord, File, Part
+from stages.readers.records import Records, Tally
+from stages.readers.settings import FORMATS, ReadSettings, resolve
+
+__all__ = ["Part", "cut", "read", "read_fields"]
+
+LFS_POINTER = re.compile(rb"version https://(git-lfs|hawser)\.github\.com/spec/v1\r?\n(ext-.*\n)*oid ")
+
+
+def cut(path: Path, name: str, settings: ReadSettings) -> Iterator[Part]:
+    """The file's parts, at least one, by a rule that depends only on its content and the resolved settings."""
+    with _readable(name):
+        file = open_file(path, name, settings)
+        following = file.reader.cut(file)
+        part, index = next(following), 0
+        for after in following:
+            yield dataclasses.replace(part, index=index)
+            part, index = after, index + 1
+        yield dataclasses.replace(part, index=index, last=True)
+
+
+def read(part: Part, tally: Tally) -> Iterator[Records]:
+    """The part's good records in batches. `tally` starts empty, and is complete once the batches are used up."""
+    tally.found.update(part.found)
+    with _readable(part.file.name):
+        yield from part.file.reader.read(part, tally)
+
+
+def read_fields(part: Part, names: Sequence[str]) -> Iterator[tuple[int, list[Any]]]:
+    """The number in the part, and the value at each dotted name, of at least each record that `read` yields."""
+    folded = [fields.fold(name) for name in names]
+
+    def wanted(key: str) -> bool:
+        return any(name == fields.fold(key) or name.startswith(f"{fields.fold(key)}.") for name in folded)
+
+    with _readable(part.file.name):
+        for number, row in enumerate(part.file.reader.rows(part, wanted)):
+            if isinstance(row, BadRecord):
+                continue
+            try:
+                yield number, [fields.lookup(row, name) for name in names]
+            except BadRecord as cause:
+                place = part.file.reader.locate(part, number)
+                raise InputError(f"{part.file.name}, {place}: {cause}.") from None
+
+
+def open_file(path: Path, name: str, settings: ReadSettings) -> File:
+    """The file with its format settled, from its first bytes if the settings name none."""
+    file = File(path, name, settings)
+    with open(path, "rb") as stream:
+        head = stream.read(512)
+    if LFS_POINTER.match(head):
+        raise file.error("this is a Git LFS pointer, not the data it stands for.\nFetch the data with `git lfs pull`.")
+    if settings.format is not None:
+        return file
+    if head.startswith(b"PAR1"):
+        format = "parquet"
+    elif head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        format = "arrow"
+    elif open_text(file).head.lstrip()[:1] in (b"{", b"[", b""):
+        format = "json"
+    else:
+        raise file.error(
+            "neither the name nor the first bytes tell this file's format.\n"
+            f"Set `format` on the source to one of {', '.join(FORMATS)}, or narrow `files` to leave it out."
+        )
+    return File(path, name, resolve(msgspec.structs.replace(settings, format=format), name))
+
+
+@contextlib.contextmanager
+def _readable(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{name}: the file cannot be read: {error.strerror or error}.") from None
