@@ -1,20 +1,20 @@
 """Cutting a stream of text into blocks of whole records, in memory bounded by one part and one record.
 
-A format supplies only a scanner, which says where its records end.
+A format only has to say where its records end.
 """
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from stages.readers import parts
 from stages.readers.parts import File
+from stages.spans import Spans
 
-# Takes the chunks of a stream in turn, and gives the place in each just past every record's end.
-Scanner = Callable[[np.ndarray], np.ndarray]
-LF = 10
+# A stream's chunks, each with the places in it just past the end of a record.
+Scanned = Iterable[tuple[np.ndarray, np.ndarray]]
+LF, CR = b"\n\r"
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,22 @@ class Block:
     data: np.ndarray  # uint8
     edges: np.ndarray  # int64
     line: int  # the number of line ends in the file before `data`
-    record: int = 0  # the number of records before it, blank ones included
-    unclosed: bool = False  # the stream ended without closing the last record
+    unclosed: bool  # the stream ended without closing the last record
+    first: int = 0  # the number of records in the file before `data`, blank ones included
 
     def line_at(self, offset: int) -> int:
         return self.line + count_lines(self.data[:offset]) + 1
+
+    def records(self, closer: int | None = None) -> Iterator[Spans]:
+        """Batches of raw records, each without its last `closer` bytes or, by default, without its line end."""
+        for first, stop in batches(self.edges):
+            starts, ends = self.edges[first:stop], self.edges[first + 1 : stop + 1]
+            if closer is None:
+                ends = ends - (self.data[ends - 1] == LF)
+                ends -= (ends > starts) & (self.data[ends - 1] == CR)
+            else:
+                ends = ends - closer
+            yield Spans(self.data, starts, ends)
 
 
 def count_lines(data: np.ndarray) -> int:
@@ -39,26 +50,31 @@ def line_ends(chunk: np.ndarray) -> np.ndarray:
     return np.flatnonzero(chunk == LF) + 1
 
 
-def cut_blocks(file: File, chunks: Iterable[bytes], scan: Scanner, *, line: int = 0, hint: str = "") -> Iterator[Block]:
+def lines(chunks: Iterable[bytes]) -> Scanned:
+    for chunk in chunks:
+        data = np.frombuffer(chunk, np.uint8)
+        yield data, line_ends(data)
+
+
+def cut_blocks(file: File, scanned: Scanned, *, line: int = 0, hint: str = "") -> Iterator[Block]:
     """A block ends with the first record that brings it to `PART_BYTES`. There is always at least one."""
     pieces: list[np.ndarray] = []
     ends: list[np.ndarray] = []
     size = 0  # of `pieces`
     dropped = 0  # bytes left out of `pieces`, from records too large to keep
     open_bytes = 0  # of the record that has not ended yet
-    lines_read, record = line, 0
+    lines_read, first = line, 0
 
     def block(unclosed: bool = False) -> Block:
         data = pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, np.uint8), *pieces])
-        return Block(data, np.concatenate([np.zeros(1, np.int64), *ends]), line, record, unclosed)
+        return Block(data, np.concatenate([np.zeros(1, np.int64), *ends]), line, unclosed, first)
 
-    for chunk in chunks:
-        data = np.frombuffer(chunk, np.uint8)
-        found = scan(data)
+    for data, found in scanned:
         if open_bytes > file.settings.max_record_bytes + 2:  # a closing CRLF does not count
             if file.settings.on_error != "skip":
-                place = f"line {block().line_at(size - open_bytes)}"
-                raise file.bad_record(place, f"{parts.too_large(file.settings)}{hint}")
+                raise file.bad_record(
+                    f"line {line + _lines_in(pieces, size - open_bytes) + 1}", f"{parts.too_large(file.settings)}{hint}"
+                )
             if not len(found):  # what is kept of the record is enough to have it skipped
                 dropped += len(data)
                 lines_read += count_lines(data)
@@ -70,7 +86,7 @@ def cut_blocks(file: File, chunks: Iterable[bytes], scan: Scanner, *, line: int 
             lines_read += count_lines(data[:end])
             done = block()
             pieces, ends, size, dropped, open_bytes = [], [], 0, 0, 0
-            line, record = lines_read, record + len(done.edges) - 1
+            line, first = lines_read, first + len(done.edges) - 1
             data, found = data[end:], found[full + 1 :] - end
             yield done
         pieces.append(data)
@@ -80,8 +96,17 @@ def cut_blocks(file: File, chunks: Iterable[bytes], scan: Scanner, *, line: int 
         open_bytes = len(data) - int(found[-1]) if len(found) else open_bytes + len(data)
     if open_bytes:
         ends.append(np.array([size], np.int64))
-    if size or not record:
+    if size or not first:
         yield block(unclosed=open_bytes > 0)
+
+
+def _lines_in(pieces: list[np.ndarray], size: int) -> int:
+    """The line ends in the first `size` bytes, counted without joining the pieces."""
+    count = 0
+    for piece in pieces:
+        count += count_lines(piece[: max(size, 0)])
+        size -= len(piece)
+    return count
 
 
 def batches(edges: np.ndarray) -> Iterator[tuple[int, int]]:
@@ -94,16 +119,8 @@ def batches(edges: np.ndarray) -> Iterator[tuple[int, int]]:
         first = stop
 
 
-def spans_of(edges: np.ndarray) -> Iterator[tuple[int, int]]:
-    """The start and end of each record."""
-    for first, stop in batches(edges):
-        yield from itertools.pairwise(edges[first : stop + 1].tolist())
-
-
-def with_lf(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """CRLF and CR as LF, also where a chunk ends between the two."""
-    after_cr = False
-    for chunk in filter(None, chunks):
-        joins = after_cr and chunk.startswith(b"\n")
-        after_cr = chunk.endswith(b"\r")
-        yield (chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk)[joins:]
+def each(raw: Spans) -> Iterator[tuple[int, memoryview]]:
+    """The offset and the bytes of each record."""
+    view = raw.data.data
+    for start, end in zip(raw.starts.tolist(), raw.ends.tolist(), strict=True):
+        yield start, view[start:end]

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from stages.readers.parts import BadRecord
+from stages.readers.parts import BadRecord, File, Wanted
 from stages.readers.records import MISSING, Shape
 from stages.readers.settings import ReadSettings
 
@@ -47,6 +47,8 @@ def find(name: str, keys: Collection[str]) -> str | None:
 
 def lookup(record: Any, name: str) -> Any:
     """The value at a dotted name. A key may itself hold dots, as in the header of a flattened table."""
+    if isinstance(record, list) and record and isinstance(record[0], tuple):  # how Arrow gives a map
+        record = {key: value for key, value in record if isinstance(key, str)}
     if not isinstance(record, Mapping):
         return None if record is None else MISSING
     if (key := find(name, record)) is not None:
@@ -55,6 +57,14 @@ def lookup(record: Any, name: str) -> Any:
         if (key := find(name[:dot], record)) is not None:
             return lookup(record[key], name[dot + 1 :])
     return MISSING
+
+
+def wanted_columns(file: File, columns: Iterable[str], wanted: Wanted) -> list[str]:
+    names = list(filter(wanted, columns))
+    for name in names:
+        if names.count(name) > 1:
+            raise file.error(f"two columns are named {shown(name)}. Rename one.")
+    return names
 
 
 def shown(text: str) -> str:

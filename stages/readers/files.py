@@ -13,7 +13,7 @@ from stages.errors import InputError
 from stages.readers import fields
 from stages.readers.decoding import open_text
 from stages.readers.parts import BadRecord, File, Part
-from stages.readers.records import Records, Tally
+from stages.readers.records import Dialogue, Instruction, Records, Tally
 from stages.readers.settings import FORMATS, ReadSettings, resolve
 
 __all__ = ["Part", "cut", "read", "read_fields"]
@@ -37,7 +37,8 @@ def read(part: Part, tally: Tally) -> Iterator[Records]:
     """The part's good records in batches. `tally` starts empty, and is complete once the batches are used up."""
     tally.found.update(part.found)
     with _readable(part.file.name):
-        yield from part.file.reader.read(part, tally)
+        for records in part.file.reader.read(part, tally):
+            yield _unspaced(records) if part.file.settings.unspace else records
 
 
 def read_fields(part: Part, names: Sequence[str]) -> Iterator[tuple[int, list[Any]]]:
@@ -79,6 +80,22 @@ def open_file(path: Path, name: str, settings: ReadSettings) -> File:
             f"Set `format` on the source to one of {', '.join(FORMATS)}, or narrow `files` to leave it out."
         )
     return File(path, name, resolve(msgspec.structs.replace(settings, format=format), name))
+
+
+def _unspaced(records: Records) -> Records:
+    from stages.readers.utf8 import unspace
+
+    texts = unspace(records.texts)
+    if records.examples is None:
+        return dataclasses.replace(records, texts=texts)
+    strings = iter(texts.strings())
+    examples = [
+        Instruction(next(strings), next(strings))
+        if isinstance(example, Instruction)
+        else Dialogue([{**message, "content": next(strings)} for message in example.messages], example.tools)
+        for example in records.examples
+    ]
+    return dataclasses.replace(records, texts=texts, examples=examples)
 
 
 @contextlib.contextmanager

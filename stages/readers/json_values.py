@@ -30,16 +30,20 @@ def parse(raw: bytes, found: dict[str, Any]) -> Row:
         value = _decode(raw)
     except (msgspec.DecodeError, UnicodeDecodeError):
         try:
-            value = _lenient(raw.decode().removeprefix("\ufeff"))  # files joined by `cat` keep their marks
-        except UnicodeDecodeError as error:
-            cut_off = error.reason == "unexpected end of data"
-            return BadSyntax(invalid_bytes(found)) if cut_off else invalid_bytes(found)
+            value = _lenient(raw.decode())
+        except UnicodeDecodeError:
+            return invalid_bytes(found)
         except json.JSONDecodeError as error:
             reason = error.msg.removesuffix(" at").removesuffix(" starting")
             return BadSyntax(f"this is not valid JSON: {reason} at character {error.pos + 1} of the record")
     if isinstance(value, dict | list):
         return value
     return BadRecord(f'the record is {kind_of(value)}, not an object such as {{"text": "..."}} or an array of turns')
+
+
+def is_json(raw: bytes) -> bool:
+    """Whether the syntax holds, whatever the encoding."""
+    return not isinstance(parse(raw.decode(errors="replace").encode(), {}), BadSyntax)
 
 
 def _too_deep(raw: bytes) -> bool:

@@ -1,27 +1,101 @@
-"""Parquet."""
+"""Parquet. A part is a run of row groups, found from the footer alone; only a giant row group is decoded to be cut."""
 
+import functools
+import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from stages.readers import columns, fields, shapes
-from stages.readers.parts import File, Part
+from stages.readers import columns, fields, parts
+from stages.readers.columns import Decoded, locate
+from stages.readers.parquet_batches import batches, leaves_of
+from stages.readers.parts import File, Part, Row, Wanted
 from stages.readers.records import Records, Tally
+
+__all__ = ["cut", "locate", "read", "rows"]
+
+GIANT = 8  # a row group larger than this many parts is cut up. It decides the bytes of shards, so it never changes
+FOUND = {"format": "parquet"}
+
+
+@dataclass(frozen=True)
+class Groups:
+    first: int  # the number of rows in the file before them
+    groups: range
+
+
+@functools.lru_cache(maxsize=4)
+def _footer(path: Path, *identity: int) -> pq.FileMetaData:
+    """Parsing a large footer again for every part would make the time grow with the square of the file's size."""
+    return pq.read_metadata(path)
+
+
+def footer_of(file: File) -> pq.FileMetaData:
+    status = file.path.stat()
+    if status.st_size <= parts.PART_BYTES:
+        return pq.read_metadata(file.path)
+    return _footer(file.path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def cut(file: File) -> Iterator[Part]:
-    yield Part(file, {"format": "parquet"}, None)
+    with columns.arrow_errors(file, "Parquet"):
+        for body in _bodies(file):
+            yield Part(file, FOUND, body)
+
+
+def _bodies(file: File) -> Iterator[Groups | Decoded]:
+    footer = footer_of(file)
+    groups = [footer.row_group(i) for i in range(footer.num_row_groups)]
+    if sum(group.num_rows for group in groups) != footer.num_rows or any(group.num_rows < 0 for group in groups):
+        raise file.truncated("its row groups do not add up to its number of rows")
+    if not footer.num_rows:
+        yield Decoded(0, 0, [])
+        return
+    names = list(columns.plan_of(file, footer.schema.to_arrow_schema()).values())
+    leaves = leaves_of(file, footer, names)
+    firsts = [0, *itertools.accumulate(group.num_rows for group in groups)]
+    start = size = 0
+    for i, group in enumerate(groups):
+        group_size = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
+        most = group.num_rows * (file.settings.max_record_bytes + (1 << 20))  # with slack for page headers
+        if group_size > most > 0 and file.settings.on_error != "skip":  # some row is too large, so none is decoded
+            place = f"record {firsts[i] + 1}" + (f" to {firsts[i + 1]}" if group.num_rows > 1 else "")
+            raise file.bad_record(place, parts.too_large(file.settings))
+        if group_size > GIANT * parts.PART_BYTES and group.num_rows:
+            if start < i:
+                yield Groups(firsts[start], range(start, i))
+            yield from columns.cut_batches(batches(file, footer, range(i, i + 1), names), firsts[i])
+            start, size = i + 1, 0
+        elif (size := size + group_size) >= parts.PART_BYTES or i == len(groups) - 1:
+            yield Groups(firsts[start], range(start, i + 1))
+            start, size = i + 1, 0
 
 
 def read(part: Part, tally: Tally) -> Iterator[Records]:
-    with pq.ParquetFile(part.file.path) as source:
-        plan = fields.plan_for(tuple(source.schema_arrow.names), part.file.settings)
-        shapes.note_fields(tally, plan)
-        for batch in source.iter_batches(1000, columns=list(plan.values()), use_threads=False):
-            text = batch[plan["text"]]
-            ids = columns.spans(batch[plan["id"]]) if "id" in plan else None
-            yield shapes.text_records(tally, columns.spans(text), text.is_valid().to_numpy(zero_copy_only=False), ids)
+    file, body = part.file, part.body
+    with columns.arrow_errors(file, "Parquet"):
+        if isinstance(body, Decoded):
+            yield from columns.read_decoded(part, tally)
+            return
+        footer = footer_of(file)
+        plan = columns.plan_of(file, footer.schema.to_arrow_schema())
+        yield from columns.records(part, tally, plan, batches(file, footer, body.groups, list(plan.values())))
 
 
-def locate(part: Part, number: int) -> str:
-    return f"record {number + 1}"
+def rows(part: Part, wanted: Wanted) -> Iterator[Row]:
+    file, body = part.file, part.body
+    with columns.arrow_errors(file, "Parquet"):
+        footer = footer_of(file)
+        names = fields.wanted_columns(file, footer.schema.to_arrow_schema().names, wanted)
+        if isinstance(body, Groups):
+            yield from columns.rows(batches(file, footer, body.groups, names))
+        elif body.holds(names):
+            yield from columns.rows(batch.select(names) for batch in body.batches)
+        else:  # a row group can be read only from its start
+            group, skip = 0, body.first
+            while skip >= (count := footer.row_group(group).num_rows):
+                group, skip = group + 1, skip - count
+            whole = batches(file, footer, range(group, group + 1), names)
+            yield from columns.rows(columns.take_rows(whole, skip, body.count))

@@ -153,13 +153,5 @@ def _spans(texts: list[bytes]) -> Spans:
     return Spans(np.frombuffer(b"".join(texts), np.uint8), ends - sizes, ends)
 
 
-def text_records(tally: Tally, texts: Spans, present: np.ndarray, ids: Spans | None = None) -> Records:
-    """The part's next records, all good, from a text for each. Where `present` is false the text is null."""
-    count = len(texts)
-    numbers = np.arange(tally.records, tally.records + count, dtype=np.int64)
-    tally.records += count
-    bounds = np.zeros(count + 1, np.int64)
-    np.cumsum(present, out=bounds[1:])
-    if ids is None:
-        ids = Spans(np.empty(0, np.uint8), np.zeros(count, np.int64), np.zeros(count, np.int64))
-    return Records(numbers, texts if present.all() else texts.select(present), bounds, ids)
+def no_ids(count: int) -> Spans:
+    return Spans(np.empty(0, np.uint8), np.zeros(count, np.int64), np.zeros(count, np.int64))

@@ -1,0 +1,116 @@
+"""CSV and TSV. A kernel finds the rows, and Python's `csv` splits each into cells, which stay text."""
+
+import csv
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from stages.errors import InputError
+from stages.readers import blocks, fields, parts, scanners, shapes, table_layout
+from stages.readers.blocks import Block
+from stages.readers.decoding import invalid_bytes, open_text
+from stages.readers.parts import BadRecord, File, Part, Row, Wanted
+from stages.readers.records import Cell, Records, Tally
+from stages.readers.table_layout import Layout, cells_of, is_blank
+
+
+@dataclass(frozen=True)
+class Rows:
+    block: Block
+    layout: Layout
+
+
+def cut(file: File) -> Iterator[Part]:
+    text = open_text(file)
+    layout = table_layout.layout_of(file, text)
+    if not file.settings.header and file.settings.text is None:
+        file = File(file.path, file.name, msgspec.structs.replace(file.settings, text=0))
+    found = {"format": "tsv" if layout.delimiter == "\t" else "csv", "delimiter": layout.delimiter, **text.found}
+    if layout.header_row is not None:
+        found["header_row"] = layout.header_row
+    chunks = itertools.chain([next(text.chunks)[layout.start :]], text.chunks)
+    scanned = scanners.scanned(chunks, scanners.table_rows, ord(layout.delimiter))
+    for block in blocks.cut_blocks(file, scanned, line=layout.lines, hint=". A quote left open has the same effect"):
+        yield Part(file, found, Rows(block, layout))
+
+
+def read(part: Part, tally: Tally) -> Iterator[Records]:
+    return shapes.collect(part, tally, (row for _, row in _rows(part)))
+
+
+def rows(part: Part, wanted: Wanted) -> Iterator[Row]:
+    names = fields.wanted_columns(part.file, part.body.layout.names, wanted)
+    for _, row in _rows(part):
+        yield {name: Cell(row[name]) for name in names} if isinstance(row, dict) else row
+
+
+def locate(part: Part, number: int) -> str:
+    start, _ = next(itertools.islice(_rows(part), number, None))
+    return _place(part, start)
+
+
+def _place(part: Part, start: int) -> str:
+    block, layout = part.body.block, part.body.layout
+    if layout.has_lf:
+        return f"line {block.line_at(start)}"
+    return f"row {(layout.header_row or 0) + block.first + int(block.edges.searchsorted(start)) + 1}"
+
+
+def _rows(part: Part) -> Iterator[tuple[int, Row]]:
+    """Each record, with its offset in the block."""
+    for raw in part.body.block.records():
+        for start, view in blocks.each(raw):
+            if len(view) and (row := _row(part, start, view)) is not None:
+                yield start, row
+
+
+def _row(part: Part, start: int, view: memoryview) -> Row | None:
+    block: Block = part.body.block
+    names, delimiter = part.body.layout.names, part.body.layout.delimiter
+    if len(view) > part.file.settings.max_record_bytes:
+        return parts.too_large(part.file.settings)
+    is_cut_off = block.unclosed and start == block.edges[-2]
+    try:
+        line, is_valid = str(view, "utf-8"), True
+    except UnicodeDecodeError as error:
+        if is_cut_off and error.reason == "unexpected end of data":
+            raise part.file.truncated(f"{_place(part, start)} ends inside a character, or needs `encoding`") from None
+        line, is_valid = str(view, "utf-8", "replace"), False
+    try:
+        cells = cells_of(line, delimiter)
+    except csv.Error as error:
+        return _bad_quotes(part, start, line, str(error))
+    if not is_valid:
+        return invalid_bytes(part.found)
+    if is_blank(line, cells) or _repeats_header(part.body.layout, cells):
+        return None
+    if len(cells) == len(names) or (len(cells) > len(names) > 1 and not any(cells[len(names) :])):
+        return dict(zip(names, cells, strict=False))
+    cause = f"the row has {len(cells)} cells, where the {'header' if part.file.settings.header else 'first'} has {len(names)}"
+    if is_cut_off and len(cells) < len(names):
+        raise part.file.truncated(f"at its end, in {_place(part, start)}, {cause}")
+    return BadRecord(
+        f"{cause}. Put a cell that holds {delimiter!r} or a line end in double quotes, "
+        "or set `delimiter` if the file has another"
+    )
+
+
+def _repeats_header(layout: Layout, cells: list[str]) -> bool:
+    """As in files joined by `cat`. In a single column, the name could be a text."""
+    if layout.header_row is None or len(cells) < 2 or cells[-1] != layout.names[-1]:
+        return False
+    return (cells[0].removeprefix("\ufeff"), *cells[1:]) == layout.names
+
+
+def _bad_quotes(part: Part, start: int, line: str, reason: str) -> BadRecord:
+    if "unexpected end" in reason:
+        raise part.file.truncated(f"a quote that opens in {_place(part, start)} is never closed")
+    cause = 'text follows the closing quote of a cell. Put the whole cell in quotes, and write each quote in it as ""'
+    if "\n" in line or "\r" in line:
+        raise InputError(
+            f"{part.file.name}, {_place(part, start)}: {cause}.\n"
+            "This row cannot be skipped, since it may have swallowed the rows after it."
+        )
+    return BadRecord(cause)
