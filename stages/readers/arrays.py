@@ -24,6 +24,10 @@ def _is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not kinds.is_map(kind)
 
 
+def has_strings(kind: pa.DataType) -> bool:
+    return is_string(value_type(kind)) or any(has_strings(kind.field(i).type) for i in range(kind.num_fields))
+
+
 def _as_bytes(kind: pa.DataType) -> pa.DataType:
     """The same layout, with binary data in place of strings."""
 

@@ -2,17 +2,18 @@
 uncompressed text is never copied and columns that are not needed are never touched."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from stages.readers import arrays, columns, fields
+from stages.readers import arrays, columns, fields, parts
 from stages.readers.columns import Decoded, locate
-from stages.readers.parts import File, Part, Row, Wanted
+from stages.readers.parts import File, Part, Row, Sample, Wanted
 from stages.readers.records import Records, Tally
 
-__all__ = ["cut", "locate", "read", "rows"]
+__all__ = ["cut", "locate", "read", "rows", "sample"]
 
 END_OF_STREAM = bytes(4)  # a message of no length
 MAX_ROWS = 1 << 16
@@ -66,14 +67,20 @@ def cut(file: File) -> Iterator[Part]:
         schema = schema_of(file)
         names = list(dict.fromkeys(columns.plan_of(file, schema).values()))
         bodies = columns.cut_batches(_batches(file, schema, names), 0)
-        yield Part(file, {"format": "arrow"}, next(bodies, Decoded(0, 0, [])))
-        for body in bodies:
-            yield Part(file, {"format": "arrow"}, body)
+        size = file.path.stat().st_size
+        for index, body in enumerate(itertools.chain([next(bodies, Decoded(0, 0, []))], bodies)):
+            yield Part(file, {"format": "arrow"}, body, min((index + 1) * parts.PART_BYTES / size, 1.0))
 
 
 def read(part: Part, tally: Tally) -> Iterator[Records]:
     with columns.arrow_errors(part.file, "Arrow IPC"):
         yield from columns.read_decoded(part, tally)
+
+
+def sample(file: File) -> Sample:
+    with columns.arrow_errors(file, "Arrow IPC"):
+        schema = schema_of(file)
+        return Sample({"format": "arrow"}, columns.sample(schema, lambda names: _batches(file, schema, names)))
 
 
 def rows(part: Part, wanted: Wanted) -> Iterator[Row]:

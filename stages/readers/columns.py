@@ -4,7 +4,7 @@ Text and ids stay in Arrow's buffers. Dialogues, instructions and batches with a
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -187,6 +187,13 @@ def take_rows(batches: Iterable[pa.RecordBatch], skip: int, count: int) -> Itera
         if not count:
             return
         skip = max(skip - len(batch), 0)
+
+
+def sample(schema: pa.Schema, read: Callable[[list[str]], Iterable[pa.RecordBatch]]) -> list[Row]:
+    """The first rows. Columns that can hold no text, such as images, are named but not read."""
+    names = [field.name for field in schema if arrays.has_strings(field.type) and schema.names.count(field.name) == 1]
+    first = list(rows(take_rows(read(names), 0, parts.SAMPLE_RECORDS))) or [{}]
+    return [dict.fromkeys(schema.names) | row for row in first]
 
 
 def locate(part: Part, number: int) -> str:

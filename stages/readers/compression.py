@@ -29,23 +29,36 @@ def compression_of(head: bytes) -> str | None:
     return next((name for name, magic in MAGIC.items() if magic.match(head)), None)
 
 
-def decompressed(file: File, compression: str | None) -> Iterator[bytes]:
-    """The file's content, in chunks of no set size."""
-    with open(file.path, "rb", buffering=CHUNK_BYTES if compression == "zstd" else -1) as stream:
-        assert isinstance(stream, BufferedReader)
-        try:
-            if compression is None:
-                yield from iter(lambda: stream.read(CHUNK_BYTES), b"")
-            elif compression == "zstd":
-                yield from _zstd(stream)
-            else:
-                yield from _members(stream, compression)
-        except EOFError:
-            raise file.truncated(f"its {compression} stream stops before its end") from None
-        except (zlib.error, lzma.LZMAError, zstandard.ZstdError, OSError) as error:
-            if isinstance(error, OSError) and error.errno is not None:  # `bz2` reports bad data with none
-                raise
-            raise file.truncated(f"its {compression} stream cannot be decoded ({error})") from None
+class Content:
+    """A file's decompressed bytes, in chunks of no set size."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self.progress = 0.0  # how much of the file has been read
+        with open(file.path, "rb") as stream:
+            self.compression = compression_of(stream.read(16))
+
+    def __iter__(self) -> Iterator[bytes]:
+        file, compression = self._file, self.compression
+        size = max(file.path.stat().st_size, 1)
+        with open(file.path, "rb", buffering=min(size + 1, CHUNK_BYTES)) as stream:
+            assert isinstance(stream, BufferedReader)
+            try:
+                for chunk in _chunks(stream, compression):
+                    self.progress = min(stream.tell() / size, 1.0)
+                    yield chunk
+            except EOFError:
+                raise file.truncated(f"its {compression} stream stops before its end") from None
+            except (zlib.error, lzma.LZMAError, zstandard.ZstdError, OSError) as error:
+                if isinstance(error, OSError) and error.errno is not None:  # `bz2` reports bad data with none
+                    raise
+                raise file.truncated(f"its {compression} stream cannot be decoded ({error})") from None
+
+
+def _chunks(stream: BufferedReader, compression: str | None) -> Iterator[bytes]:
+    if compression is None:
+        return iter(lambda: stream.read(CHUNK_BYTES), b"")
+    return _zstd(stream) if compression == "zstd" else _members(stream, compression)
 
 
 def _members(stream: BufferedReader, compression: str) -> Iterator[bytes]:

@@ -39,23 +39,23 @@ class Text:
     chunks: Iterator[bytes]
     found: dict[str, Any]
     offset: int | None  # where the text starts in the file, if it lies there just as `chunks` gives it
+    content: compression.Content
 
 
 def open_text(file: File) -> Text:
-    with open(file.path, "rb") as stream:
-        packing = compression.compression_of(stream.read(16))
-    head, chunks = peek(compression.decompressed(file, packing))
+    content = compression.Content(file)
+    head, chunks = peek(content)
     mark, encoding = next((pair for pair in BYTE_ORDER_MARKS if head.startswith(pair[0])), (b"", None))
     if encoding is None:
         _refuse_binary(file, head)
         encoding = file.settings.encoding or "utf-8"
-    found = {"compression": packing} if packing else {}
+    found = {"compression": content.compression} if content.compression else {}
     if encoding != "utf-8":
         found["encoding"] = encoding
         head, chunks = peek(_transcoded(file, chunks, encoding))
     if head.startswith(codecs.BOM_UTF8):
         head, chunks = peek(itertools.chain([next(chunks)[3:]], chunks))
-    return Text(head, chunks, found, None if found else len(mark))
+    return Text(head, chunks, found, None if found else len(mark), content)
 
 
 def peek(chunks: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:

@@ -11,7 +11,7 @@ from stages.errors import InputError
 from stages.readers import blocks, fields, parts, scanners, shapes, table_layout
 from stages.readers.blocks import Block
 from stages.readers.decoding import invalid_bytes, open_text
-from stages.readers.parts import BadRecord, File, Part, Row, Wanted
+from stages.readers.parts import BadRecord, File, Part, Row, Sample, Wanted
 from stages.readers.records import Cell, Records, Tally
 from stages.readers.table_layout import Layout, cells_of, is_blank
 
@@ -33,7 +33,7 @@ def cut(file: File) -> Iterator[Part]:
     chunks = itertools.chain([next(text.chunks)[layout.start :]], text.chunks)
     scanned = scanners.scanned(chunks, scanners.table_rows, ord(layout.delimiter))
     for block in blocks.cut_blocks(file, scanned, line=layout.lines, hint=". A quote left open has the same effect"):
-        yield Part(file, found, Rows(block, layout))
+        yield Part(file, found, Rows(block, layout), text.content.progress)
 
 
 def read(part: Part, tally: Tally) -> Iterator[Records]:
@@ -44,6 +44,13 @@ def rows(part: Part, wanted: Wanted) -> Iterator[Row]:
     names = fields.wanted_columns(part.file, part.body.layout.names, wanted)
     for _, row in _rows(part):
         yield {name: Cell(row[name]) for name in names} if isinstance(row, dict) else row
+
+
+def sample(file: File) -> Sample:
+    text = open_text(file)
+    delimiter, names, cells = table_layout.likely_table(text.head, file.settings)
+    found = {"format": "tsv" if delimiter == "\t" else "csv", **text.found}
+    return Sample(found, [dict(zip(names, row, strict=False)) for row in cells or [[""] * len(names)]])
 
 
 def locate(part: Part, number: int) -> str:
@@ -88,7 +95,8 @@ def _row(part: Part, start: int, view: memoryview) -> Row | None:
         return None
     if len(cells) == len(names) or (len(cells) > len(names) > 1 and not any(cells[len(names) :])):
         return dict(zip(names, cells, strict=False))
-    cause = f"the row has {len(cells)} cells, where the {'header' if part.file.settings.header else 'first'} has {len(names)}"
+    first = "header" if part.file.settings.header else "first row"
+    cause = f"the row has {len(cells)} cells, where the {first} has {len(names)}"
     if is_cut_off and len(cells) < len(names):
         raise part.file.truncated(f"at its end, in {_place(part, start)}, {cause}")
     return BadRecord(

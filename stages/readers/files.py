@@ -12,11 +12,12 @@ import msgspec
 from stages.errors import InputError
 from stages.readers import fields
 from stages.readers.decoding import open_text
+from stages.readers.description import summarize
 from stages.readers.parts import BadRecord, File, Part
-from stages.readers.records import Dialogue, Instruction, Records, Tally
+from stages.readers.records import Description, Dialogue, Instruction, Records, Tally
 from stages.readers.settings import FORMATS, ReadSettings, resolve
 
-__all__ = ["Part", "cut", "read", "read_fields"]
+__all__ = ["Part", "cut", "describe", "read", "read_fields"]
 
 LFS_POINTER = re.compile(rb"version https://(git-lfs|hawser)\.github\.com/spec/v1\r?\n(ext-.*\n)*oid ")
 
@@ -24,13 +25,13 @@ LFS_POINTER = re.compile(rb"version https://(git-lfs|hawser)\.github\.com/spec/v
 def cut(path: Path, name: str, settings: ReadSettings) -> Iterator[Part]:
     """The file's parts, at least one, by a rule that depends only on its content and the resolved settings."""
     with _readable(name):
-        file = open_file(path, name, settings)
+        file = _open_file(path, name, settings)
         following = file.reader.cut(file)
         part, index = next(following), 0
         for after in following:
             yield dataclasses.replace(part, index=index)
             part, index = after, index + 1
-        yield dataclasses.replace(part, index=index, last=True)
+        yield dataclasses.replace(part, progress=1.0, index=index, last=True)
 
 
 def read(part: Part, tally: Tally) -> Iterator[Records]:
@@ -55,11 +56,20 @@ def read_fields(part: Part, names: Sequence[str]) -> Iterator[tuple[int, list[An
             try:
                 yield number, [fields.lookup(row, name) for name in names]
             except BadRecord as cause:
-                place = part.file.reader.locate(part, number)
-                raise InputError(f"{part.file.name}, {place}: {cause}.") from None
+                raise InputError(f"{part.locate(number)}: {cause}.") from None
 
 
-def open_file(path: Path, name: str, settings: ReadSettings) -> File:
+def describe(path: Path, name: str, settings: ReadSettings) -> Description:
+    """What the start of the file shows. The settings need not be resolved, and their unit does not matter."""
+    with _readable(name):
+        file = _open_file(path, name, resolve(msgspec.structs.replace(settings, unit="document"), name))
+        try:
+            return summarize(file.reader.sample(file), file.settings)
+        except BadRecord as cause:
+            raise file.error(f"{cause}.") from None
+
+
+def _open_file(path: Path, name: str, settings: ReadSettings) -> File:
     """The file with its format settled, from its first bytes if the settings name none."""
     file = File(path, name, settings)
     with open(path, "rb") as stream:

@@ -8,6 +8,7 @@ import numpy as np
 from stages.errors import InputError
 from stages.readers import fields, scanners
 from stages.readers.blocks import Block, Scanned, count_lines, cut_blocks
+from stages.readers.decoding import open_text
 from stages.readers.json_values import WHITESPACE
 from stages.readers.parts import File
 
@@ -48,6 +49,25 @@ def split_blocks(file: File, chunks: Iterator[bytes], split: str) -> Iterator[Bl
     cursor.finish()
 
 
+def likely_split(file: File) -> str | None:
+    """If the file is one object with arrays of records, and no record itself: `train`, or else the first of them."""
+    cursor = Cursor(file, open_text(file).chunks)
+    if cursor.peek() != b"{":
+        return None
+    keys, arrays = set(), []
+    try:
+        for key in cursor.members():
+            keys.add(fields.fold(key))
+            if cursor.starts_records():
+                if fields.fold(key) == "train":
+                    return key
+                arrays.append(key)
+        cursor.finish()
+    except InputError:  # such as the second line of JSON Lines
+        return None
+    return arrays[0] if arrays and not fields.shape_of(keys) else None
+
+
 class Cursor:
     """A place in a stream of JSON, which only moves forward."""
 
@@ -74,6 +94,10 @@ class Cursor:
         byte = self.peek()
         self._advance(len(byte))
         return byte
+
+    def starts_records(self) -> bool:
+        """Whether an array of objects or arrays comes next. Only the chunk at hand is looked at."""
+        return self.peek() == b"[" and self._rest[1:1024].tobytes().lstrip(WHITESPACE).startswith((b"{", b"["))
 
     def elements(self) -> Scanned:
         """From just inside an array to just past it."""

@@ -56,59 +56,62 @@ copy_lanes: Callable[[Any, int, Any, int], int] = intrinsic(_copy_lanes)
 
 
 @inline
-def _code_unit(data: np.ndarray, i: int, end: int) -> int:
-    """The value of the `\\uXXXX` at `i`. Negative if there is none."""
-    if i + 6 > end or data[i] != BACKSLASH or data[i + 1] != LETTER_U:
-        return GIVE_UP
-    return HEX[data[i + 2]] << 12 | HEX[data[i + 3]] << 8 | HEX[data[i + 4]] << 4 | HEX[data[i + 5]]
+def _hex(a: int, b: int, c: int, d: int) -> int:
+    """The value of four hex digits. Negative if one is not."""
+    return HEX[a] << 12 | HEX[b] << 8 | HEX[c] << 4 | HEX[d]
 
 
 @kernel
 def _string(data: np.ndarray, i: int, end: int, out: np.ndarray, size: int) -> tuple[int, int]:
     """Append the string whose opening quote is just before `i`. Gives the place after it, and the new size."""
-    while i < end:
+    high = 0  # a surrogate that waits for its other half
+    while 0 <= i < end and size >= 0:  # the signs are tested so that indexing need not handle negative places
         byte = data[i]
-        if byte == QUOTE:
-            return i + 1, size
-        if byte < SPACE:
+        if byte == BACKSLASH and i < end - 5 and data[i + 1] == LETTER_U:
+            c = _hex(data[i + 2], data[i + 3], data[i + 4], data[i + 5])
+            i += 6
+            if c < 0 or (high > 0) != (0xDC00 <= c < 0xE000):
+                break
+            if high:
+                c, high = 0x10000 + ((high & 0x3FF) << 10 | c & 0x3FF), 0
+                out[size], out[size + 1] = 0xF0 | c >> 18, 0x80 | c >> 12 & 0x3F
+                out[size + 2], out[size + 3] = 0x80 | c >> 6 & 0x3F, 0x80 | c & 0x3F
+                size += 4
+            elif 0xD800 <= c < 0xDC00:
+                high = c
+            elif c >= 0x800:
+                out[size], out[size + 1], out[size + 2] = 0xE0 | c >> 12, 0x80 | c >> 6 & 0x3F, 0x80 | c & 0x3F
+                size += 3
+            elif c >= 0x80:
+                out[size], out[size + 1] = 0xC0 | c >> 6, 0x80 | c & 0x3F
+                size += 2
+            else:
+                out[size] = c
+                size += 1
+        elif high or byte < SPACE:
             break
-        if byte != BACKSLASH:
+        elif byte == QUOTE:
+            return i + 1, size
+        elif byte != BACKSLASH:
             out[size] = byte
             run = copy_lanes(data, i, out, size) if i + LANES <= end else 1
             i, size = i + run, size + run
-            continue
-        if i + 1 < end and ESCAPES[data[i + 1]]:
+        elif i + 1 < end and ESCAPES[data[i + 1]]:
             out[size] = ESCAPES[data[i + 1]]
             i, size = i + 2, size + 1
-            continue
-        c = _code_unit(data, i, end)
-        i += 6
-        if 0xD800 <= c < 0xE000:
-            low = _code_unit(data, i, end)
-            i += 6
-            c = 0x10000 + ((c & 0x3FF) << 10 | low & 0x3FF) if c < 0xDC00 <= low < 0xE000 else GIVE_UP
-        if c < 0:
+        else:
             break
-        if c < 0x80:
-            out[size] = c
-            size += 1
-            continue
-        more = 1 + (c >= 0x800) + (c >= 0x10000)
-        out[size] = 0xFF80 >> more & 0xFF | c >> 6 * more
-        for k in range(3):  # a fixed count unrolls; what is written past the character is overwritten
-            out[size + 1 + k] = 0x80 | c >> 6 * max(more - 1 - k, 0) & 0x3F
-        size += 1 + more
     return GIVE_UP, size
 
 
-@inline
+@kernel
 def _skip_space(data: np.ndarray, i: int, end: int) -> int:
     while i < end and data[i] <= SPACE and data[i] in (SPACE, LF, CR, TAB):
         i += 1
     return i
 
 
-@inline
+@kernel
 def _skip_digits(data: np.ndarray, i: int, end: int) -> int:
     while i < end and ZERO <= data[i] <= NINE:
         i += 1
@@ -145,7 +148,7 @@ def _scalar(data: np.ndarray, start: int, end: int) -> tuple[int, bool]:
     return i, i == whole and i - first < 100 and (first == start or data[first] != ZERO)
 
 
-@inline
+@kernel
 def _equals(out: np.ndarray, start: int, stop: int, key: np.ndarray) -> bool:
     same = stop - start == len(key)
     for k in range(len(key)):

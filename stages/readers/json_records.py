@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
+import msgspec
 import numpy as np
 
 from stages.errors import InputError
@@ -15,7 +16,7 @@ from stages.readers.blocks import Block
 from stages.readers.decoding import open_text
 from stages.readers.json_batches import fast_records
 from stages.readers.json_values import WHITESPACE, BadSyntax, is_json, parse
-from stages.readers.parts import BadRecord, File, Part, Row, Wanted
+from stages.readers.parts import BadRecord, File, Part, Row, Sample, Wanted
 from stages.readers.records import Records, Tally
 from stages.spans import Spans
 
@@ -61,8 +62,10 @@ def cut(file: File) -> Iterator[Part]:
         bodies = blocks.cut_blocks(file, blocks.lines(text.chunks), hint=SPLIT_HINT)
     else:
         bodies = _ranges(file, text.offset)
+    found = {"format": "jsonl" if layout == "lines" else "json", "layout": layout, **text.found}
     for body in bodies:
-        yield Part(file, {"format": "jsonl" if layout == "lines" else "json", "layout": layout, **text.found}, body)
+        progress = body.stop / max(file.path.stat().st_size, 1) if isinstance(body, Range) else text.content.progress
+        yield Part(file, found, body, progress)
 
 
 def _ranges(file: File, start: int) -> Iterator[Range]:
@@ -127,6 +130,13 @@ def rows(part: Part, wanted: Wanted) -> Iterator[Row]:
     block = _block(part)
     for raw in block.records(CLOSERS[part.found["layout"]]):
         yield from _rows(part, block, raw)
+
+
+def sample(file: File) -> Sample:
+    split = file.settings.split or json_containers.likely_split(file)
+    first = next(cut(File(file.path, file.name, msgspec.structs.replace(file.settings, split=split))))
+    found = first.found if split is None else {**first.found, "split": split}
+    return Sample(found, list(itertools.islice(rows(first, bool), parts.SAMPLE_RECORDS)))
 
 
 def _rows(part: Part, block: Block, raw: Spans) -> Iterator[Row]:

@@ -10,19 +10,19 @@ import pyarrow.parquet as pq
 
 from stages.readers import columns, fields, parts
 from stages.readers.columns import Decoded, locate
-from stages.readers.parquet_batches import batches, leaves_of
-from stages.readers.parts import File, Part, Row, Wanted
+from stages.readers.parquet_batches import batches, decoded_size, leaves_of
+from stages.readers.parts import File, Part, Row, Sample, Wanted
 from stages.readers.records import Records, Tally
 
-__all__ = ["cut", "locate", "read", "rows"]
+__all__ = ["cut", "locate", "read", "rows", "sample"]
 
 GIANT = 8  # a row group larger than this many parts is cut up. It decides the bytes of shards, so it never changes
-FOUND = {"format": "parquet"}
 
 
 @dataclass(frozen=True)
 class Groups:
     first: int  # the number of rows in the file before them
+    count: int
     groups: range
 
 
@@ -41,12 +41,12 @@ def footer_of(file: File) -> pq.FileMetaData:
 
 def cut(file: File) -> Iterator[Part]:
     with columns.arrow_errors(file, "Parquet"):
-        for body in _bodies(file):
-            yield Part(file, FOUND, body)
+        footer = footer_of(file)
+        for body in _bodies(file, footer):
+            yield Part(file, {"format": "parquet"}, body, (body.first + body.count) / max(footer.num_rows, 1))
 
 
-def _bodies(file: File) -> Iterator[Groups | Decoded]:
-    footer = footer_of(file)
+def _bodies(file: File, footer: pq.FileMetaData) -> Iterator[Groups | Decoded]:
     groups = [footer.row_group(i) for i in range(footer.num_row_groups)]
     if sum(group.num_rows for group in groups) != footer.num_rows or any(group.num_rows < 0 for group in groups):
         raise file.truncated("its row groups do not add up to its number of rows")
@@ -58,18 +58,19 @@ def _bodies(file: File) -> Iterator[Groups | Decoded]:
     firsts = [0, *itertools.accumulate(group.num_rows for group in groups)]
     start = size = 0
     for i, group in enumerate(groups):
-        group_size = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
-        most = group.num_rows * (file.settings.max_record_bytes + (1 << 20))  # with slack for page headers
-        if group_size > most > 0 and file.settings.on_error != "skip":  # some row is too large, so none is decoded
+        chunks = [group.column(leaf) for leaf in leaves]
+        group_size = sum(decoded_size(file, chunk) for chunk in chunks)
+        most = group.num_rows * (file.settings.max_record_bytes + (1 << 20))  # for rows that fit, and page headers
+        if sum(chunk.total_uncompressed_size for chunk in chunks) > most > 0 and file.settings.on_error != "skip":
             place = f"record {firsts[i] + 1}" + (f" to {firsts[i + 1]}" if group.num_rows > 1 else "")
             raise file.bad_record(place, parts.too_large(file.settings))
         if group_size > GIANT * parts.PART_BYTES and group.num_rows:
             if start < i:
-                yield Groups(firsts[start], range(start, i))
+                yield Groups(firsts[start], firsts[i] - firsts[start], range(start, i))
             yield from columns.cut_batches(batches(file, footer, range(i, i + 1), names), firsts[i])
             start, size = i + 1, 0
         elif (size := size + group_size) >= parts.PART_BYTES or i == len(groups) - 1:
-            yield Groups(firsts[start], range(start, i + 1))
+            yield Groups(firsts[start], firsts[i + 1] - firsts[start], range(start, i + 1))
             start, size = i + 1, 0
 
 
@@ -82,6 +83,14 @@ def read(part: Part, tally: Tally) -> Iterator[Records]:
         footer = footer_of(file)
         plan = columns.plan_of(file, footer.schema.to_arrow_schema())
         yield from columns.records(part, tally, plan, batches(file, footer, body.groups, list(plan.values())))
+
+
+def sample(file: File) -> Sample:
+    with columns.arrow_errors(file, "Parquet"):
+        footer = footer_of(file)
+        schema = footer.schema.to_arrow_schema()
+        groups = range(min(footer.num_row_groups, 1))
+        return Sample({"format": "parquet"}, columns.sample(schema, lambda names: batches(file, footer, groups, names)))
 
 
 def rows(part: Part, wanted: Wanted) -> Iterator[Row]:

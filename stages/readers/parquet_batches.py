@@ -4,6 +4,7 @@ pyarrow sizes a batch in rows, and the footer tells only how large rows are once
 bytes can stand for a text of any length, so the batch size also follows the dictionary and the batches read so far.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +18,8 @@ from stages.readers.parts import File
 MAX_ROWS = 8192
 MAX_EXPANSION = 128 << 20  # what repeats of dictionary entries may add to one batch
 # In Thrift's compact protocol: the page type 2, two sizes, perhaps a checksum, then a struct that opens with a count.
-DICTIONARY_HEADER = re.compile(rb"\x15\x04(?:\x15[\x80-\xff]*[\0-\x7f]){2,3}[\x3c\x4c]\x15([\x80-\xff]*[\0-\x7f])")
+VARINT = rb"[\x80-\xff]*[\0-\x7f]"
+DICTIONARY_HEADER = re.compile(rb"\x15\x04\x15(%s)(?:\x15%s){1,2}[\x3c\x4c]\x15(%s)" % (VARINT, VARINT, VARINT))
 
 
 def _open(file: File, footer: pq.FileMetaData, **options: Any) -> pq.ParquetFile:
@@ -57,29 +59,38 @@ def batches(file: File, footer: pq.FileMetaData, groups: range, names: list[str]
 
 def _batch_rows(file: File, footer: pq.FileMetaData, groups: range, leaves: list[int], total: int) -> tuple[int, int]:
     """The rows of the first batch, and the most for any."""
-    encoded, most, may_expand = 1, MAX_ROWS, False
+    expected, most, may_expand = 1, MAX_ROWS, False
     for group in groups:
         for leaf in leaves:
             chunk = footer.row_group(group).column(leaf)
-            encoded += max(chunk.total_uncompressed_size, 0)
+            expected += max(decoded_size(file, chunk), 0)
             if chunk.physical_type != "BYTE_ARRAY" or chunk.num_values * chunk.total_uncompressed_size < MAX_EXPANSION:
                 continue
             may_expand |= "DELTA_BYTE_ARRAY" in chunk.encodings
-            if _repeats(file, chunk) * chunk.total_uncompressed_size > MAX_EXPANSION:
+            entries, size = _dictionary(file, chunk)
+            if (chunk.num_values - entries) * size > MAX_EXPANSION:  # seldom so for real text, which repeats little
                 may_expand = True
                 most = min(most, max(1, MAX_EXPANSION // _longest_entry(file, footer, group, leaf)))
-    return 1 if may_expand else max(1, min(most, total * parts.BATCH_BYTES // encoded)), most
+    return 1 if may_expand else max(1, min(most, total * parts.BATCH_BYTES // expected)), most
 
 
-def _repeats(file: File, chunk: pq.ColumnChunkMetaData) -> int:
-    """The most values that can repeat an entry of the dictionary. This spares nearly all real text a second decoding."""
-    if not any("DICTIONARY" in encoding for encoding in chunk.encodings):
-        return 0
+def _dictionary(file: File, chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    """The number of entries and the uncompressed size that the header of a string column's dictionary page gives."""
+    if chunk.physical_type != "BYTE_ARRAY" or not any("DICTIONARY" in encoding for encoding in chunk.encodings):
+        return 0, 0
     with open(file.path, "rb", buffering=0) as stream:
-        stream.seek(max(chunk.dictionary_page_offset or chunk.data_page_offset, 0))
+        stream.seek(min(max(chunk.dictionary_page_offset or chunk.data_page_offset, 0), stream.seek(0, os.SEEK_END)))
         header = DICTIONARY_HEADER.match(stream.read(32))
-    zigzag = sum((byte & 0x7F) << 7 * i for i, byte in enumerate(header[1])) if header else 0
-    return chunk.num_values - zigzag // 2
+    if header is None:
+        return 0, 0
+    size, entries = (sum((byte & 0x7F) << 7 * i for i, byte in enumerate(zigzag)) // 2 for zigzag in header.groups())
+    return entries, size
+
+
+def decoded_size(file: File, chunk: pq.ColumnChunkMetaData) -> int:
+    """An estimate from the file's own numbers. It decides the bytes of shards, so it never changes."""
+    entries, size = _dictionary(file, chunk)
+    return max(chunk.total_uncompressed_size, chunk.num_values * size // entries if entries else 0)
 
 
 def _longest_entry(file: File, footer: pq.FileMetaData, group: int, leaf: int) -> int:

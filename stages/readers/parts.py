@@ -14,6 +14,7 @@ from stages.readers.settings import FORMATS, ReadSettings
 PART_BYTES = 16 << 20  # decides the bytes of shards, so it never changes
 BATCH_BYTES = 2 << 20  # decides only speed and memory
 MAX_DEPTH = 200
+SAMPLE_RECORDS = 50
 
 
 class BadRecord(Exception):
@@ -65,12 +66,23 @@ class Part:
     file: File
     found: dict[str, Any]  # what `cut` worked out from the content
     body: Any = field(repr=False)  # the reader's own: where the records are, or the records themselves
+    progress: float  # about how much of the file this part and those before it cover, from 0 to 1
     index: int = 0
     last: bool = False
+
+    def locate(self, number: int) -> str:
+        """The file, and the line or record in it, of the record with that number in this part."""
+        return f"{self.file.name}, {self.file.reader.locate(self, number)}"
 
     def bad_record(self, number: int, cause: object) -> InputError:
         """The error for the record with that number in this part."""
         return self.file.bad_record(self.file.reader.locate(self, number), cause)
+
+
+@dataclass(frozen=True)
+class Sample:
+    found: dict[str, Any]  # as in a part, and `split` where one had to be chosen
+    rows: list[Row]
 
 
 class Reader(Protocol):
@@ -84,6 +96,9 @@ class Reader(Protocol):
 
     def rows(self, part: Part, wanted: Wanted) -> Iterator[Row]:
         """One row for each of the part's records, good or bad."""
+
+    def sample(self, file: File) -> Sample:
+        """The file's first records, with all their fields, whatever the unit."""
 
     def locate(self, part: Part, number: int) -> str:
         """Where a record is in its file, such as `line 7`."""

@@ -8,7 +8,7 @@ import numpy as np
 from stages.readers import blocks, parts, scanners, shapes, utf8
 from stages.readers.blocks import Block
 from stages.readers.decoding import invalid_bytes, open_text
-from stages.readers.parts import File, Part, Row, Wanted
+from stages.readers.parts import File, Part, Row, Sample, Wanted
 from stages.readers.records import Records, Tally
 from stages.spans import Spans
 
@@ -31,7 +31,7 @@ def cut(file: File) -> Iterator[Part]:
                 f"the file ends inside a character, on line {block.line_at(len(block.data))}, so it is truncated or "
                 "not UTF-8.\nDownload or write it again, or set `encoding` to the one it is in."
             )
-        yield Part(file, {"format": file.settings.format, **text.found}, block)
+        yield Part(file, {"format": file.settings.format, **text.found}, block, text.content.progress)
 
 
 def _limit(file: File) -> int:
@@ -90,6 +90,10 @@ def read(part: Part, tally: Tally) -> Iterator[Records]:
 def rows(part: Part, wanted: Wanted) -> Iterator[Row]:
     for texts in _texts(part):
         yield from ({} for _ in range(len(texts)))
+
+
+def sample(file: File) -> Sample:
+    return Sample({"format": file.settings.format, **open_text(file).found}, [])
 
 
 def locate(part: Part, number: int) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from stages.readers import fields
 from stages.readers.decoding import HEAD_BYTES, Text, invalid_bytes
 from stages.readers.parts import BadRecord, File
+from stages.readers.settings import ReadSettings
 
 DELIMITERS = ",;\t"
 SAMPLE_ROWS = 100
@@ -73,7 +74,7 @@ def _with_header(file: File, text: Text, delimiters: str) -> Layout:
                 )
     except BadRecord as cause:
         raise file.error(f"in the header, {cause}.") from None
-    _, names = likely_header(head, delimiters)
+    names = _likely_names(file, head)
     if re.search("[\udc80-\udcff]", "".join(names)):
         raise file.error(f"in the header, {invalid_bytes(text.found)}.")
     raise file.error(
@@ -82,18 +83,31 @@ def _with_header(file: File, text: Text, delimiters: str) -> Layout:
     )
 
 
-def likely_header(head: bytes, delimiters: str) -> tuple[str, list[str]]:
-    """For messages and suggestions: the delimiter that splits the most rows alike, and the first of those rows."""
-    best: tuple[tuple[bool, int], str, list[str]] = ((False, 0), delimiters[0], [])
-    for delimiter in delimiters:
-        rows = _sample(head, delimiter)
+def _likely_names(file: File, head: bytes) -> list[str]:
+    try:
+        return likely_table(head, file.settings)[1]
+    except BadRecord as cause:
+        raise file.error(f"in the header, {cause}.") from None
+
+
+def likely_table(head: bytes, settings: ReadSettings) -> tuple[str, list[str], list[list[str]]]:
+    """For messages and suggestions: the delimiter that splits the most rows alike, the header, and some rows."""
+    samples = {delimiter: _sample(head, delimiter) for delimiter in settings.delimiter or DELIMITERS}
+    tables = {}
+    for delimiter, rows in samples.items():
         widths = [len(cells) for cells in rows]
-        if usual := max(widths, key=widths.count, default=0):
-            full = [cells for cells in rows if len(cells) == usual]
-            score = (usual > 1, len(full))
-            if score > best[0]:
-                best = (score, delimiter, next((cells for cells in full if sum(map(bool, cells)) > 1), full[0]))
-    return best[1], best[2]
+        usual = max(widths, key=widths.count, default=0)
+        tables[delimiter] = [cells for cells in rows if len(cells) == usual > 1]
+    delimiter = max(tables, key=lambda delimiter: len(tables[delimiter]))
+    rows = tables[delimiter] or samples[delimiter]
+    if not settings.header:
+        return delimiter, [str(column) for column in range(len(rows[0]) if rows else 0)], rows
+    for other, found in samples.items():
+        for place, cells in enumerate(found):
+            if fields.shape_of(set(cells)):
+                return other, cells, found[place + 1 :]
+    place = next((place for place, cells in enumerate(rows) if sum(map(bool, cells)) > 1), 0)  # past any title
+    return delimiter, rows[place] if rows else [], rows[place + 1 :]
 
 
 def _sample(head: bytes, delimiter: str) -> list[list[str]]:

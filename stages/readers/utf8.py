@@ -42,7 +42,7 @@ def _is_valid(data: np.ndarray) -> bool:
     return not fault
 
 
-@inline
+@kernel
 def _at(data: np.ndarray, i: int) -> int:
     return data[i] if 0 <= i < len(data) else 0
 
@@ -55,7 +55,7 @@ def unspace(texts: Spans) -> Spans:
     return Spans(out[: edges[-1]], edges[:-1], edges[1:])
 
 
-@inline
+@kernel
 def _is_cjk(data: np.ndarray, i: int) -> bool:
     lead = np.int64(data[i])
     if lead < 0xE0:
