@@ -105,15 +105,6 @@ def choose_vocabulary(
     )
 
 
-def join_ids(
-    rows: Sequence[np.ndarray], bos: int | None, eos: int | None, dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray]:
-    """Lay `rows` end to end, each between `bos` and `eos`, and give the offsets."""
-    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-    flat = np.concatenate(rows, dtype=dtype, casting="unsafe") if rows else np.empty(0, dtype)
-    return wrap_ids(flat, lengths, bos, eos)
-
-
 def wrap_ids(flat: np.ndarray, lengths: np.ndarray, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Put `bos` and `eos` around each run of `lengths` ids in `flat`, and give the offsets."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
