@@ -129,8 +129,7 @@ def _text_records(batch: pa.RecordBatch, plan: Plan, tally: Tally) -> Records | 
         return None
     shapes.note_fields(tally, plan)
     present = arrays.present(column)
-    numbers = np.arange(tally.records, tally.records + len(batch), dtype=np.int64)
-    tally.records += len(batch)
+    numbers = shapes.next_numbers(tally, len(batch))
     bounds = np.concatenate([[0], np.cumsum(present)])
     return Records(numbers, texts.select(present) if column.null_count else texts, bounds, ids)
 

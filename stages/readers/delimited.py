@@ -1,19 +1,22 @@
-"""CSV and TSV. A kernel finds the rows, and Python's `csv` splits each into cells, which stay text."""
+"""CSV and TSV. Cells stay text, and are what Python's `csv` makes of each row."""
 
+import codecs
 import csv
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import msgspec
+import numpy as np
 
 from stages.errors import InputError
-from stages.readers import blocks, fields, parts, scanners, shapes, table_layout
+from stages.readers import blocks, fields, parts, scanners, shapes, table_kernel, table_layout, utf8
 from stages.readers.blocks import Block
 from stages.readers.decoding import invalid_bytes, open_text
 from stages.readers.parts import BadRecord, File, Part, Row, Sample, Wanted
 from stages.readers.records import Cell, Records, Tally
-from stages.readers.table_layout import Layout, cells_of, is_blank
+from stages.readers.table_layout import Layout, cells_of
+from stages.spans import Spans
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,40 @@ def cut(file: File) -> Iterator[Part]:
 
 
 def read(part: Part, tally: Tally) -> Iterator[Records]:
-    return shapes.collect(part, tally, (row for _, row in _rows(part)))
+    for raw in part.body.block.records():
+        if records := _fast_records(part, tally, raw):
+            yield records
+        else:
+            yield from shapes.collect(part, tally, (row for _, row in _rows(part, [raw])))
+
+
+def _fast_records(part: Part, tally: Tally, raw: Spans) -> Records | None:
+    layout, settings = part.body.layout, part.file.settings
+    plan = fields.plan_for(layout.names, settings) if layout.names else {}
+    if "text" not in plan or (raw.ends - raw.starts).max() > settings.max_record_bytes:
+        return None
+    data = raw.data[raw.starts[0] : raw.ends[-1]]
+    cells = {
+        use: table_kernel.column(raw, layout.delimiter, len(layout.names), layout.names.index(name))
+        for use, name in plan.items()
+    }
+    texts = cells["text"]
+    if texts is None or not utf8.is_valid(data) or _could_be_header(texts, plan["text"]):
+        return None
+    shapes.note_fields(tally, plan)
+    numbers = shapes.next_numbers(tally, len(texts))
+    return Records(numbers, texts, np.arange(len(texts) + 1), cells.get("id") or shapes.no_ids(len(texts)))
+
+
+def _could_be_header(texts: Spans, name: str) -> bool:
+    size = len(name.encode(errors="surrogateescape"))
+    alike = texts.select(np.isin(texts.ends - texts.starts, (size, size + len(codecs.BOM_UTF8))))
+    return any(text.removeprefix("\ufeff") == name for text in alike.strings())
 
 
 def rows(part: Part, wanted: Wanted) -> Iterator[Row]:
     names = fields.wanted_columns(part.file, part.body.layout.names, wanted)
-    for _, row in _rows(part):
+    for _, row in _rows(part, part.body.block.records()):
         yield {name: Cell(row[name]) for name in names} if isinstance(row, dict) else row
 
 
@@ -54,7 +85,7 @@ def sample(file: File) -> Sample:
 
 
 def locate(part: Part, number: int) -> str:
-    start, _ = next(itertools.islice(_rows(part), number, None))
+    start, _ = next(itertools.islice(_rows(part, part.body.block.records()), number, None))
     return _place(part, start)
 
 
@@ -65,9 +96,9 @@ def _place(part: Part, start: int) -> str:
     return f"row {(layout.header_row or 0) + block.first + int(block.edges.searchsorted(start)) + 1}"
 
 
-def _rows(part: Part) -> Iterator[tuple[int, Row]]:
+def _rows(part: Part, batches: Iterable[Spans]) -> Iterator[tuple[int, Row]]:
     """Each record, with its offset in the block."""
-    for raw in part.body.block.records():
+    for raw in batches:
         for start, view in blocks.each(raw):
             if len(view) and (row := _row(part, start, view)) is not None:
                 yield start, row
@@ -91,7 +122,8 @@ def _row(part: Part, start: int, view: memoryview) -> Row | None:
         return _bad_quotes(part, start, line, str(error))
     if not is_valid:
         return invalid_bytes(part.found)
-    if is_blank(line, cells) or _repeats_header(part.body.layout, cells):
+    # Spreadsheets write an empty row as bare delimiters. A lone `""` is an empty text.
+    if not line.strip(f" \t{delimiter}") or _repeats_header(part.body.layout, cells):
         return None
     if len(cells) == len(names) or (len(cells) > len(names) > 1 and not any(cells[len(names) :])):
         return dict(zip(names, cells, strict=False))

@@ -23,32 +23,31 @@ def fast_records(
         return None
     data = raw.data[raw.starts[0] : raw.ends[-1]]
     bare = settings.unit == "turn"
-    plan = {} if bare else _plan_of(next(filter(None, map(row_at, range(len(raw)))), None), settings)
+    plan = (
+        {} if bare else _plan_of(next((row for row in map(row_at, range(len(raw))) if row is not None), None), settings)
+    )
     if plan is None or not utf8.is_valid(data):
         return None
     text_key, id_key = plan.get("text", ""), plan.get("id", fields.id_field(settings))
     texts, ids = (np.empty(len(data) + json_kernel.LANES, np.uint8) for _ in range(2))
     text_edges = np.empty(len(data) // 2 + 2 if bare else len(raw) + 1, np.int64)
     table = np.empty((4, len(raw)), np.int64)
-    keys = (np.frombuffer(key.encode(), np.uint8) for key in (text_key, id_key))
-    source = map(utf8.read_only, (raw.data, raw.starts, raw.ends))
-    count = json_kernel.extract(*source, bare, *keys, texts, text_edges, ids, table)
+    text_name, id_name = (np.frombuffer(key.encode(errors="surrogatepass"), np.uint8) for key in (text_key, id_key))
+    source, starts, ends = map(utf8.read_only, (raw.data, raw.starts, raw.ends))
+    count = json_kernel.extract(source, starts, ends, bare, text_name, id_name, texts, text_edges, ids, table)
     if count <= 0:
         return None
     places, hashes, text_bounds, id_ends = table[:, :count]
     if not bare:  # the kernel knows only exact names, so one record with each sequence of keys must confirm them
-        for place in places[np.unique(hashes, return_index=True)[1]].tolist():
-            if place and _plan_of(row_at(place), settings) not in (
-                {"text": text_key, "id": id_key},
-                {"text": text_key},
-            ):
-                return None
+        agreeing = ({"text": text_key, "id": id_key}, {"text": text_key})
+        samples = places[np.unique(hashes, return_index=True)[1]].tolist()
+        if any(place and _plan_of(row_at(place), settings) not in agreeing for place in samples):
+            return None
     shapes.note_fields(tally, plan)
     text_edges = text_edges[: text_bounds[-1] + 1]
     id_edges = np.concatenate([[0], id_ends])
-    tally.records += count
     return Records(
-        numbers=np.arange(tally.records - count, tally.records, dtype=np.int64),
+        numbers=shapes.next_numbers(tally, count),
         texts=Spans(texts[: text_edges[-1]], text_edges[:-1], text_edges[1:]),
         bounds=np.concatenate([[0], text_bounds]),
         ids=Spans(ids[: id_edges[-1]].copy(), id_edges[:-1], id_edges[1:]),

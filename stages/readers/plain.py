@@ -81,8 +81,7 @@ def read(part: Part, tally: Tally) -> Iterator[Records]:
                 elif not utf8.is_valid(texts.data[start : start + len(view)]):
                     good[place] = False
                     shapes.reject(part, tally, tally.records + place, invalid_bytes(part.found))
-        numbers = tally.records + np.flatnonzero(good)
-        tally.records += len(texts)
+        numbers = shapes.next_numbers(tally, len(texts))[good]
         if len(numbers):
             yield Records(numbers, texts.select(good), np.arange(len(numbers) + 1), shapes.no_ids(len(numbers)))
 

@@ -153,5 +153,11 @@ def _spans(texts: list[bytes]) -> Spans:
     return Spans(np.frombuffer(b"".join(texts), np.uint8), ends - sizes, ends)
 
 
+def next_numbers(tally: Tally, count: int) -> np.ndarray:
+    """Count that many records, and give their numbers."""
+    tally.records += count
+    return np.arange(tally.records - count, tally.records, dtype=np.int64)
+
+
 def no_ids(count: int) -> Spans:
     return Spans(np.empty(0, np.uint8), np.zeros(count, np.int64), np.zeros(count, np.int64))

@@ -32,11 +32,6 @@ def cells_of(line: str, delimiter: str) -> list[str]:
     return next(csv.reader((line,), delimiter=delimiter, strict=True)) if '"' in line else line.split(delimiter)
 
 
-def is_blank(line: str, cells: list[str]) -> bool:
-    """Spreadsheets write an empty row as bare delimiters. A lone `""` is an empty text."""
-    return not any(map(str.strip, cells)) and '"' not in line
-
-
 def head_rows(head: bytes, delimiter: str) -> Iterator[tuple[list[str], int]]:
     """The rows that the head holds whole, each with the number of characters up to its end."""
     text = head.decode(errors="surrogateescape")
