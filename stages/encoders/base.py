@@ -16,10 +16,13 @@ from stages.spans import Spans
 
 @dataclass(frozen=True)
 class ChatFormat:
-    """A tokenizer's own way to lay out a dialogue."""
+    """A tokenizer's own way to lay out a dialogue, and how to get the special tokens in that layout past `encode`."""
 
     templates: Mapping[str, str]  # Jinja source by name: "default", and perhaps "tool_use"
     variables: Mapping[str, str]  # bos_token, eos_token and the like
+    aliases: Mapping[str, str]  # for each special token's text, a secret text that does encode as that token
+    added: Sequence[str]  # the tokens, special or not, that are matched whole before the model runs
+    mid_text: str  # one id's worth of text after which no prefix space is added; empty if none ever is
 
 
 class Encoder(ABC):

@@ -37,7 +37,9 @@ def spread(typing_context: Any, value: Any = None) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         empty = ir.Constant(context.get_value_type(signature.return_type), None)
-        return builder.shuffle_vector(builder.insert_element(empty, arguments[0], _INT32(0)), empty, _indices([0] * WIDTH))
+        return builder.shuffle_vector(
+            builder.insert_element(empty, arguments[0], _INT32(0)), empty, _indices([0] * WIDTH)
+        )
 
     return Lanes(value)(value), generate
 

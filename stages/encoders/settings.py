@@ -1,5 +1,6 @@
 """Which tokenizer, as plain data that can travel to a worker. Light to import."""
 
+import re
 from pathlib import Path
 
 import msgspec
@@ -49,7 +50,13 @@ def tokenizer_files(path: Path) -> dict[str, Path]:
 
 
 def check_template(template: str) -> None:
-    """Refuse a prompt template that would lose the instruction. Any other braces in it are text."""
+    """Refuse a prompt template that would lose the instruction, or that expects another field to be filled in."""
+    for place in re.findall(r"\{[A-Za-z_]+\}", template):
+        if place != INSTRUCTION:
+            raise InputError(
+                f"The template {template!r} has {place}, but only {INSTRUCTION} is filled in.\n"
+                f"Remove it: a record's `input` is part of {INSTRUCTION}, and the response follows the template."
+            )
     if INSTRUCTION not in template:
         raise InputError(
             f"The template {template!r} has no place for the instruction.\n"

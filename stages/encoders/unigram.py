@@ -225,7 +225,14 @@ def _viterbi(trie: Trie, scratch: Scratch, position: Index, stop: Index, best: f
 
 @inline
 def _trace(
-    trie: Trie, winners: np.ndarray, held: Index, data: np.ndarray, start: Index, stop: Index, ids: np.ndarray, out: Index
+    trie: Trie,
+    winners: np.ndarray,
+    held: Index,
+    data: np.ndarray,
+    start: Index,
+    stop: Index,
+    ids: np.ndarray,
+    out: Index,
 ) -> Index:
     """Write at `out` the best path through `data[start:stop]`, which has `held` characters. Gives the next `out`."""
     top = out + (stop - start)

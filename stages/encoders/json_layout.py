@@ -1,0 +1,124 @@
+"""What a parsed tokenizer.json holds, and the edits that make it fit for a corpus. Needs no `tokenizers`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+Layout = dict[str, Any]
+
+_BYTE_PIECE = re.compile(r"<0x[0-9A-Fa-f]{2}>")
+_FIRST_UNSPACED = "\u2e80"  # from here on come the scripts that put no space between words
+
+
+def model_vocabulary(layout: Layout) -> dict[str, int]:
+    vocab = layout["model"]["vocab"]
+    return dict(vocab) if isinstance(vocab, dict) else {entry[0]: token for token, entry in enumerate(vocab)}
+
+
+def unknown_id(layout: Layout) -> int | None:
+    model = layout["model"]
+    return model["vocab"].get(model.get("unk_token")) if isinstance(model["vocab"], dict) else model.get("unk_id")
+
+
+def steps(layout: Layout, *roles: str) -> Iterator[dict[str, Any]]:
+    """The normalizers, pre-tokenizers or the like under `roles`, with sequences flattened."""
+    waiting = [layout.get(role) for role in roles]
+    while waiting:
+        step = waiting.pop()
+        if step and step.get("type") == "Sequence":
+            waiting.extend(child for value in step.values() if isinstance(value, list) for child in value)
+        elif step:
+            yield step
+
+
+def ignores_position(layout: Layout) -> bool:
+    """Whether a text is sure to get the same ids after an added token as at the start of a string."""
+    return all(step.get("type") == "NFC" for step in steps(layout, "normalizer", "piece_normalizer")) and all(
+        step.get("type") in ("ByteLevel", "Split", "Digits", "Punctuation") and not step.get("add_prefix_space")
+        for step in steps(layout, "pre_tokenizer")
+    )
+
+
+def decides_locally(layout: Layout) -> bool:
+    """False for a Unigram model that sees a whole text as one word, since its ties depend on all that went before."""
+    return isinstance(layout["model"]["vocab"], dict) or any(
+        step.get("split", True) for step in steps(layout, "pre_tokenizer")
+    )
+
+
+def switch_off_extras(layout: Layout) -> None:
+    layout.update(truncation=None, padding=None, post_processor=None)
+    if "dropout" in layout["model"]:
+        layout["model"]["dropout"] = None
+
+
+def rename_tokens(layout: Layout, aliases: Mapping[str, str], ids: Mapping[str, int]) -> None:
+    """Give tokens new texts, which are matched whole, so that their old texts are plain text.
+
+    The library's own switch for this is not enough: a model whose vocabulary holds `</s>` would still produce it.
+    """
+    model = layout["model"]
+    if isinstance(model["vocab"], dict):
+        renamed = aliases.keys() & model["vocab"].keys()
+        for text in renamed:
+            model["vocab"][aliases[text]] = model["vocab"].pop(text)
+        if model.get("unk_token") in renamed:
+            model["unk_token"] = aliases[model["unk_token"]]
+        if renamed and model.get("merges"):
+            skip = len(model.get("continuing_subword_prefix") or "")
+            pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+            model["merges"] = [
+                merge
+                for merge, (left, right) in zip(model["merges"], pairs, strict=True)
+                if left not in renamed and right not in renamed and left + right[skip:] not in renamed
+            ]
+    else:
+        for entry in model["vocab"]:
+            entry[0] = aliases.get(entry[0], entry[0])
+
+    added = {token["content"]: token for token in layout.get("added_tokens") or []}
+    for text, alias in aliases.items():
+        token = added.setdefault(text, {"id": ids[text], "lstrip": False, "rstrip": False})
+        token.update(content=alias, special=True, normalized=False, single_word=False)
+    layout["added_tokens"] = list(added.values())
+
+
+def piece_bytes(layout: Layout) -> dict[int, bytes]:
+    """The text that each id of the model's own vocabulary stands for."""
+    model = layout["model"]
+    used = list(steps(layout, "normalizer", "piece_normalizer", "pre_tokenizer", "decoder"))
+    kinds = {step.get("type") for step in used}
+    byte_values = _byte_alphabet() if "ByteLevel" in kinds or model.get("byte_level") else {}
+    has_byte_pieces = model.get("byte_fallback") or "ByteFallback" in kinds
+    meta_spaces = [step["replacement"] for step in used if step.get("type") == "Metaspace"] + [
+        step["content"] for step in used if step.get("type") == "Replace" and step["pattern"] == {"String": " "}
+    ]
+    inner, final = model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
+    loses_spaces = not (byte_values or meta_spaces or final) and bool(
+        kinds & {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
+    )
+
+    def text_of(piece: str) -> bytes:
+        if has_byte_pieces and _BYTE_PIECE.fullmatch(piece):
+            return bytes.fromhex(piece[3:-1])
+        before = after = b""
+        if inner and piece.startswith(inner):
+            piece = piece.removeprefix(inner)
+        elif loses_spaces and piece[:1].isalnum() and piece < _FIRST_UNSPACED:
+            before = b" "  # a guess: most words follow a space, and most punctuation does not
+        if final and piece.endswith(final):
+            piece, after = piece.removesuffix(final), b" "
+        if byte_values and all(character in byte_values for character in piece):
+            return bytes(map(byte_values.__getitem__, piece)) + after
+        for meta_space in filter(None, meta_spaces):
+            piece = piece.replace(meta_space, " ")
+        return before + piece.encode() + after
+
+    return {token: text_of(piece) for piece, token in model_vocabulary(layout).items()}
+
+
+def _byte_alphabet() -> dict[str, int]:
+    """Byte-level models write a printable Latin-1 byte as itself, and the others as U+0100 and up."""
+    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = sorted(set(range(0x100)) - set(printable))
+    return {chr(byte): byte for byte in printable} | {chr(0x100 + rank): byte for rank, byte in enumerate(others)}
