@@ -13,7 +13,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from os.path import commonprefix
 from typing import Any
 
 from stages.chat_template import BadExample, ChatTemplate, Message
@@ -87,7 +86,7 @@ class ChatLayout:
         latest = len(text)  # where the turn's own text is seen to start
         if own:
             kept = content.strip()
-            latest = own[0] - len(commonprefix([text[max(0, own[0] - len(kept)) : own[0]][::-1], kept[::-1]]))
+            latest = own[0] - _shared_length(text[max(0, own[0] - len(kept)) : own[0]][::-1], kept[::-1])
         if not before:  # few templates can render no turns at all
             found = text.rfind(self._generation_prompt, 0, latest) if own else text.find(self._generation_prompt)
             return found + len(self._generation_prompt) if found >= 0 else latest
@@ -127,7 +126,7 @@ class ChatLayout:
         except BadExample:
             return "", None
         token = self._special.search(answered.text, answered.anchors.get(1, len(answered.text)))
-        return prompted[len(commonprefix([asked, prompted])) :], token[0] if token else None
+        return prompted[_shared_length(asked, prompted) :], token[0] if token else None
 
     def _render(self, messages: list[Message], tools: Any, *, generation_prompt: bool = False) -> _Rendered:
         pieces = _ANCHOR.split(self._template.render(messages, tools, generation_prompt=generation_prompt))
@@ -213,4 +212,12 @@ def _align(whole: _Rendered, shorter: _Rendered) -> tuple[int, bool]:
     tail = shorter.text[here:]
     if whole.text.startswith(tail, there):
         return there + len(tail), True
-    return there + len(commonprefix([tail, whole.text[there : there + len(tail)]])), False
+    return there + _shared_length(tail, whole.text[there : there + len(tail)]), False
+
+
+def _shared_length(one: str, other: str) -> int:
+    """The length of the longest common prefix."""
+    if one == other:
+        return len(one)
+    differences = (at for at, (left, right) in enumerate(zip(one, other, strict=False)) if left != right)
+    return next(differences, min(len(one), len(other)))

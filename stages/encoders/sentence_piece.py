@@ -45,7 +45,7 @@ class SentencePieceEncoder(Encoder):
             find=lambda piece: pieces.index(piece) if piece in pieces else None,
             specials=[pieces[token] for token in control],
         )
-        self._special = {*control, vocabulary.bos, vocabulary.eos, vocabulary.pad}
+        self._special = {*control, vocabulary.bos, vocabulary.eos}
         self._lock = threading.Lock()
         self._trie: Trie | None = None
         self._may_use_kernel = self._model.is_unigram and self._model.is_identity

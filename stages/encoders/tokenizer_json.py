@@ -36,7 +36,7 @@ class TokenizerJsonEncoder(Encoder):
         ids = json_layout.model_vocabulary(layout)
         added = {token["content"]: token for token in layout.get("added_tokens") or []}
         declared = {role: config.named.get(f"{role}_token") for role in ("bos", "eos", "pad")}
-        named = [text for text in (spec.bos, spec.eos, spec.pad) if isinstance(text, str)]
+        named = [text for text in (spec.bos, spec.eos) if isinstance(text, str)]  # `pad` changes no id
         flagged = [text for text, token in added.items() if token.get("special")]
         specials = [
             text
@@ -75,7 +75,7 @@ class TokenizerJsonEncoder(Encoder):
         self._may_cut = json_layout.decides_locally(layout)
 
         if config.templates:
-            chosen = {"bos_token": "" if spec.bos is False else spec.bos, "eos_token": spec.eos, "pad_token": spec.pad}
+            chosen = {"bos_token": "" if spec.bos is False else spec.bos, "eos_token": spec.eos}
             self.chat = ChatFormat(
                 templates=config.templates,
                 variables=config.named | {name: text for name, text in chosen.items() if isinstance(text, str)},
@@ -110,12 +110,12 @@ class TokenizerJsonEncoder(Encoder):
             raise
         except Exception as error:  # the library raises no narrower class
             raise InputError(
-                f"The tokenizer cannot encode this text: {error}\nUse one that has an unknown token or covers all bytes."
+                f"The tokenizer cannot encode this text: {error}\nUse one with an unknown token or with all 256 bytes."
             ) from None
 
     def _cut_long_texts(self, spans: Spans) -> tuple[Spans, np.ndarray]:
         """The texts in parts that can be encoded apart, and the number of each text's first part."""
-        long = np.flatnonzero(spans.ends - spans.starts > CALL_BYTES) if self._may_cut else []
+        long = np.flatnonzero((spans.ends - spans.starts > CALL_BYTES) & self._may_cut)
         cuts = [(text, cut) for text in long for cut in self._cuts(spans.data, spans.starts[text], spans.ends[text])]
         owners, places = np.array(cuts, np.int64).reshape(-1, 2).T
         numbers = np.arange(len(spans))

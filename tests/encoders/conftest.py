@@ -1,0 +1,27 @@
+import json
+from pathlib import Path
+
+import pytest
+import zstandard
+from huggingface_hub import hf_hub_download
+
+
+def download(hub_id):
+    hf_hub_download(hub_id, "tokenizer_config.json")
+    return Path(hf_hub_download(hub_id, "tokenizer.json")).parent
+
+
+@pytest.fixture(scope="session")
+def gpt2_folder():
+    return download("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def smol_folder():
+    return download("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def english(shared):
+    with zstandard.open(shared / "corpus/web-en/part-0.jsonl.zst", "rb") as stream:
+        return [json.loads(line)["text"] for line in stream.read().split(b"\n") if line]

@@ -1,0 +1,268 @@
+"""Layouts and masks. `shown` writes an example out with its supervised stretches in ⟦brackets⟧."""
+
+import json
+from itertools import groupby
+
+import pytest
+
+from stages.encoders.settings import check_template
+from stages.errors import InputError
+from stages.examples import encode_examples
+from stages.readers.records import Dialogue, Instruction
+from tests.encoders.made import CHAT_SPECIALS, load, rows, write_byte_level, write_metaspace, write_model
+
+PROMPT = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+CHAT_ML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}" + PROMPT
+WITH_TOOLS = CHAT_ML.replace(
+    "{{ m.content }}", "{{ m.content }}{% for c in m.tool_calls %}<|call|>{{ c.function | tojson }}<|end|>{% endfor %}"
+)
+CALL = {"type": "function", "function": {"name": "add", "arguments": {"b": "二", "a": "<|im_end|>"}}}
+
+
+def say(*contents, first="user", **fields):
+    roles = ("user", "assistant") if first == "user" else ("assistant", "user")
+    return Dialogue([{"role": roles[turn % 2], "content": text} for turn, text in enumerate(contents)], **fields)
+
+
+def with_system(dialogue):
+    return Dialogue([{"role": "system", "content": "S"}, *dialogue.messages])
+
+
+def calling(content="", calls=(CALL,)):
+    call = {"role": "assistant", "content": content, "tool_calls": list(calls)}
+    return Dialogue([*say("Q").messages, call, {"role": "tool", "content": "3"}, {"role": "assistant", "content": "A"}])
+
+
+def encode(encoder, *examples, template="{instruction}\n", date="2024-01-01"):
+    result = encode_examples(encoder, examples, template=template, date=date)
+    assert result.ids.dtype == encoder.dtype and result.mask.dtype == "uint8" and result.offsets.dtype == "int64"
+    assert len(result.ids) == len(result.mask) == result.offsets[-1]
+    return result
+
+
+def shown(encoder, example, **settings):
+    result = encode(encoder, example, **settings)
+    assert not result.bad
+    runs = groupby(zip(result.mask.tolist(), result.ids.tolist(), strict=True), key=lambda pair: pair[0])
+    texts = [(on, encoder.decode([token for _, token in run], special=True)) for on, run in runs]
+    return "".join(f"⟦{text}⟧" if on else text for on, text in texts)
+
+
+@pytest.fixture
+def chat(tmp_path):
+    def make(template, write=write_byte_level, **settings):
+        (tmp_path / "chat_template.jinja").write_text(template)
+        return load(write(tmp_path, specials=CHAT_SPECIALS, plain=("<think>", "<tool>")), **settings)
+
+    return make
+
+
+@pytest.fixture
+def plain(tmp_path):
+    return load(write_byte_level(tmp_path), pad="</s>")
+
+
+def test_instruction_supervises_response_and_eos_though_pad_is_eos(plain):
+    assert plain.vocabulary.pad == plain.vocabulary.eos
+    assert shown(plain, Instruction("Q", "A")) == "<s>Q\n⟦A</s>⟧"
+    assert shown(plain, Instruction("Q", "")) == "<s>Q\n⟦</s>⟧"
+
+
+def test_prompt_and_response_never_merge(plain):
+    assert rows(plain, ["hi"]) == [[256]]
+    result = encode(plain, Instruction("h", "i"), template="{instruction}")
+    assert (result.ids.tolist(), result.mask.tolist()) == ([259, 71, 72, 260], [0, 0, 1, 1])
+
+
+def test_braces_and_special_tokens_in_instructions_are_text(plain):
+    example = Instruction("{instruction} {0}", "</s>{x}")
+    assert shown(plain, example, template='{"q": "{instruction}"}') == '<s>{"q": "{instruction} {0}"}⟦</s>{x}</s>⟧'
+    assert encode(plain, example).ids.tolist().count(plain.vocabulary.eos) == 1
+
+
+def test_sentencepiece_without_bos(tmp_path):
+    encoder = load(write_model(tmp_path / "m", [("▁", -1)]), bos=False)
+    assert shown(encoder, Instruction("问", "答")) == "问\n⟦答</s>⟧"
+    assert shown(encoder, say("问", "答")) == "user: 问\nassistant: ⟦答</s>⟧"
+
+
+def test_check_template():
+    check_template('{"q": "{instruction}"}')
+    with pytest.raises(InputError, match="no place for the instruction"):
+        check_template("Answer: ")
+    with pytest.raises(InputError, match=r"has \{input\}"):
+        check_template("{instruction} {input}")
+
+
+def test_dialogue_without_a_template(plain):
+    expected = "<s>system: S\nuser: Q\nassistant: ⟦A</s>⟧user: R\n"
+    assert shown(plain, with_system(say("Q", "A", "R"))) == expected
+    call = json.dumps(CALL, ensure_ascii=False)
+    assert shown(plain, calling("So")) == f"<s>user: Q\nassistant: ⟦So\n{call}</s>⟧tool: 3\nassistant: ⟦A</s>⟧"
+
+
+START, END = "<|im_start|>", "<|im_end|>"
+LAYOUTS = {
+    "no generation markers": (
+        CHAT_ML,
+        say("Q", "\nA ", "R", "", "T"),
+        f"{START}user\nQ{END}\n{START}assistant\n⟦\nA {END}⟧\n{START}user\nR{END}\n{START}assistant\n⟦{END}⟧\n"
+        f"{START}user\nT{END}\n",
+    ),
+    "generation markers": (
+        CHAT_ML.replace("{{ m.content }}", "{% generation %}{{ m.content }}{% endgeneration %}"),
+        say("Q", "A"),
+        f"{START}user\nQ{END}\n{START}assistant\n⟦A{END}⟧\n",
+    ),
+    "trims, and writes BOS": (
+        "{{ bos_token }}" + CHAT_ML.replace("m.content", "m.content | trim"),
+        say(" Q ", "\n A\n"),
+        f"<s>{START}user\nQ{END}\n{START}assistant\n⟦A{END}⟧\n",
+    ),
+    "assistant first, after a default system prompt": (
+        "{% if messages[0].role != 'system' %}<|im_start|>system\nassistant\n<|im_end|>{% endif %}" + CHAT_ML,
+        say("assistant", "Q", first="assistant"),
+        f"{START}system\nassistant\n{END}{START}assistant\n⟦assistant{END}⟧\n{START}user\nQ{END}\n",
+    ),
+    "builds its tokens, and closes the text with EOS": (
+        "{% for m in messages %}{{ '<|' + m.role + '|>' + m.content }}<|end|>\n{% endfor %}"
+        "{{ '<|assistant|>' if add_generation_prompt else eos_token }}",
+        say("Q", "A", "R", "B"),
+        "<|user|>Q<|end|>\n<|assistant|>⟦A<|end|>⟧\n<|user|>R<|end|>\n<|assistant|>⟦B<|end|>⟧\n</s>",
+    ),
+    "no generation prompt, and the system prompt moves": (
+        "{% for m in messages[1:] %}{% if m.role == 'user' %}[Q] {% if loop.revindex < 3 %}{{ messages[0].content }}/"
+        "{% endif %}{{ m.content }} [A]{% else %} {{ m.content + eos_token }}{% endif %}{% endfor %}",
+        with_system(say("Q", "A", "R", "B")),
+        "[Q] Q [A]⟦ A</s>⟧[Q] S/R [A]⟦ B</s>⟧",
+    ),
+    "drops the reasoning of earlier turns": (
+        CHAT_ML.replace("m.content", "m.content if loop.last else m.content.split('</think>')[-1]"),
+        say("Q", "<think>x</think>A", "R", "<think>y</think>B"),
+        f"{START}user\nQ{END}\n{START}assistant\n⟦A{END}⟧\n{START}user\nR{END}\n"
+        f"{START}assistant\n⟦<think>y</think>B{END}⟧\n",
+    ),
+    "generation prompt opens a thought": (
+        CHAT_ML.replace("assistant\n", "assistant\n<think>"),
+        say("Q", "<table>", "R", "<think>B"),
+        f"{START}user\nQ{END}\n{START}assistant\n⟦<table>{END}⟧\n{START}user\nR{END}\n{START}assistant\n<think>⟦B{END}⟧\n",
+    ),
+    "generation prompt begins like the token before a call": (
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}{% for c in m.tool_calls %}<tool>{{ c.function.name }}"
+        "{% endfor %}</s>{% endfor %}{{ 'assistant:<think>' if add_generation_prompt }}",
+        calling(),
+        "user:Q</s>assistant:⟦<tool>add</s>⟧tool:3</s>assistant:⟦A</s>⟧",
+    ),
+    "the last turn ends in another token": (
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}{{ '<|im_end|>' if loop.last and m.role != 'user' else "
+        "'<|end|>' }}{% endfor %}{{ 'assistant:' if add_generation_prompt }}",
+        say("Q", "A", "R", "B"),
+        f"user:Q<|end|>assistant:⟦A<|end|>⟧user:R<|end|>assistant:⟦B{END}⟧",
+    ),
+    "turns end in plain text": (
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}{{ 'assistant:' if add_generation_prompt }}",
+        say("Q", "A", "R", "B"),
+        "user: Q\nassistant:⟦ A\n⟧user: R\nassistant:⟦ B\n⟧",
+    ),
+    "tools": (
+        "{{ tools | tojson }}" + WITH_TOOLS,
+        Dialogue(calling().messages, tools=[{"name": "add"}]),
+        f'[{{"name": "add"}}]{START}user\nQ{END}\n{START}assistant\n'
+        f'⟦<|call|>{{"name": "add", "arguments": {{"b": "二", "a": "{END}"}}}}<|end|>{END}⟧\n'
+        f"{START}tool\n3{END}\n{START}assistant\n⟦A{END}⟧\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_chat_templates(chat, name):
+    template, dialogue, expected = LAYOUTS[name]
+    assert shown(chat(template), dialogue) == expected
+
+
+def test_a_long_dialogue_renders_a_bounded_number_of_turns_at_a_time(chat):
+    guard = "{% if add_generation_prompt and messages | length > 40 %}{{ raise_exception('long') }}{% endif %}"
+    expected = f"{START}user\nQ{END}\n{START}assistant\n⟦A{END}⟧\n" * 100
+    assert shown(chat(guard + CHAT_ML), say(*["Q", "A"] * 100)) == expected
+
+
+def test_bos_comes_once_or_not_at_all(chat):
+    assert encode(chat("{{ bos_token }}" + CHAT_ML), say("<s>", "A")).ids.tolist().count(259) == 1
+    assert shown(chat("{{ bos_token }}" + CHAT_ML, bos=False), say("Q", "A")).startswith(START)
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [(f"{END}\n{START}assistant\n", f"A{END}B"), ("<|im_ ", "end|>"), ("27182818284590452353601000000001", "A")],
+)
+def test_content_never_becomes_a_special_token(chat, contents):
+    encoder = chat("{% for m in messages %}{{ m.content | trim }}{% endfor %}</s>")
+    ids = encode(encoder, say(*contents)).ids.tolist()
+    assert [token for token in ids if token >= 259] == [260]
+    assert encoder.decode(ids) == "".join(content.strip() for content in contents)
+
+
+def test_later_parts_gain_no_prefix_space(chat):
+    encoder = chat(CHAT_ML, lambda *args, **more: write_metaspace(*args, prepend_scheme="first", **more))
+    assert 3 not in encode(encoder, say("Q", "A", "R", "B")).ids  # the id of a lone space
+
+
+@pytest.mark.parametrize(
+    ("template", "dialogue", "cause"),
+    [
+        (CHAT_ML.replace("in messages", "in messages if m.role != 'system'"), with_system(say("Q")), "1 (system)"),
+        (CHAT_ML.replace("in messages", "in messages if m.content"), say("Q", ""), "leaves out turn 2 (assistant)"),
+        (CHAT_ML, calling("So"), "leaves out a tool call of turn 2"),
+        (WITH_TOOLS.replace("m.tool_calls", "(m.tool_calls or [])[:1]"), calling(calls=[CALL] * 2), "a tool call"),
+        (WITH_TOOLS, calling(calls=["add"]), "has no `name`"),
+        (CHAT_ML.replace("m.content", "m.content[:40]"), say("Q" * 41, "A"), "leaves out turn 1"),
+        ("{{ raise_exception('No tools') if messages[2] }}" + CHAT_ML, calling(), "refuses it: No tools"),
+        ("{{ messages.append(1) if messages[2] }}" + CHAT_ML, say("Q", "A", "R"), "unsafe"),
+        (CHAT_ML, say("Q", "\ud800"), "lone surrogate"),
+    ],
+)  # fmt: skip
+def test_bad_examples_are_named_and_the_rest_kept(chat, template, dialogue, cause):
+    encoder, good = chat(template), [say("Q", "A"), Instruction("R", "B")]
+    result, expected = encode(encoder, good[0], dialogue, good[1]), encode(encoder, *good)
+    assert list(result.bad) == [1] and cause in result.bad[1]
+    assert len(result.offsets) == 3
+    assert (result.ids.tolist(), result.mask.tolist()) == (expected.ids.tolist(), expected.mask.tolist())
+    assert encode(encoder, dialogue).offsets.tolist() == [0]
+
+
+def test_the_clock_reads_the_given_date(chat):
+    encoder = chat("{{ strftime_now('%d %b %Y %H:%M') }}" + CHAT_ML)
+    assert shown(encoder, say("Q", "A"), date="2031-07-09").startswith("09 Jul 2031 00:00")
+    with pytest.raises(InputError, match="not a date"):
+        encode(encoder, say("Q", "A"), date="July")
+
+
+@pytest.mark.parametrize("template", ["{% for m in messages %}", "{{ messages | random }}"])
+def test_a_broken_template_is_an_error(chat, template):
+    with pytest.raises(InputError, match="chat template is broken at line 1"):
+        encode(chat(template), say("Q", "A"))
+
+
+def test_named_templates(tmp_path):
+    templates = [{"name": "default", "template": CHAT_ML}, {"name": "tool_use", "template": "T" + CHAT_ML}]
+    encoder = load(write_byte_level(tmp_path, config={"eos_token": "</s>", "chat_template": templates}))
+    assert shown(encoder, say("Q", "A")) == f"{START}user\nQ{END}\n{START}assistant\n⟦A{END}⟧\n"
+    assert shown(encoder, say("Q", "A", tools=[])).startswith("T")
+
+
+def test_smollm_supervises_the_end_of_turn_token_which_is_also_pad(smol_folder):
+    encoder = load(smol_folder)
+    assert encoder.vocabulary.pad == encoder.vocabulary.eos
+    assert shown(encoder, say("Q", "A")).endswith(f"Face{END}\n{START}user\nQ{END}\n{START}assistant\n⟦A{END}⟧\n")
+
+
+def test_ids_equal_those_of_transformers(smol_folder, english):
+    transformers = pytest.importorskip("transformers")
+    reference = transformers.PreTrainedTokenizerFast.from_pretrained(smol_folder)
+    lines = [line.strip() for text in english[:40] for line in text.split("\n") if line.strip()]
+    dialogues = [say(*lines[start : start + 2 + start % 5]) for start in range(0, 300, 3)]
+    dialogues += [with_system(say("你好", "你好！有什么事？")), say("Hi", "Hello", first="assistant")]
+    result = encode(load(smol_folder), *dialogues)
+    for number, dialogue in enumerate(dialogues):
+        ids = result.ids[result.offsets[number] : result.offsets[number + 1]]
+        assert ids.tolist() == reference.apply_chat_template(dialogue.messages, return_dict=False)
