@@ -1,5 +1,6 @@
 """What the readers need from Arrow arrays of any type, checked and with no Python object for a value."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,13 @@ def _is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not kinds.is_map(kind)
 
 
-def has_strings(kind: pa.DataType) -> bool:
-    return is_string(value_type(kind)) or any(has_strings(kind.field(i).type) for i in range(kind.num_fields))
+def is_json(kind: pa.DataType) -> bool:
+    """JSON text, in which Hugging Face keeps values whose type varies."""
+    return isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "arrow.json"
+
+
+def contains(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    return test(value_type(kind)) or any(contains(kind.field(i).type, test) for i in range(kind.num_fields))
 
 
 def _as_bytes(kind: pa.DataType) -> pa.DataType:
@@ -54,8 +60,7 @@ def check_layout(array: pa.Array) -> None:
 def plain(array: pa.Array) -> pa.Array:
     """The same values with no dictionary or view at the top, so that a slice refers to its own bytes alone."""
     if kinds.is_dictionary(array.type):
-        values = array.dictionary
-        return (values.cast(pa.large_string()) if is_string(values.type) else values).take(array.indices)
+        return plain(array.dictionary).take(array.indices)
     return array.cast(pa.large_string()) if kinds.is_string_view(array.type) else array
 
 
@@ -80,6 +85,8 @@ def string_bytes(array: pa.Array) -> np.ndarray:
     sizes: Any = np.zeros(len(array), np.int64)
     if not len(array):
         return sizes
+    if isinstance(kind, pa.BaseExtensionType):
+        return string_bytes(array.storage)
     if kinds.is_dictionary(kind):
         if len(array.dictionary):
             sizes = string_bytes(array.dictionary)[array.indices.fill_null(0).to_numpy()]

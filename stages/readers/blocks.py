@@ -14,7 +14,7 @@ from stages.spans import Spans
 
 # A stream's chunks, each with the places in it just past the end of a record.
 Scanned = Iterable[tuple[np.ndarray, np.ndarray]]
-LF, CR = b"\n\r"
+LF, CR, SPACE = b"\n\r "
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class Block:
             else:
                 ends = ends - closer
             yield Spans(self.data, starts, ends)
+
+    def filled_records(self, closer: int | None = None) -> Iterator[Spans]:
+        """The same, less the records of no bytes."""
+        batches = (raw.select(raw.ends > raw.starts) for raw in self.records(closer))
+        return filter(len, batches)
 
 
 def count_lines(data: np.ndarray) -> int:
@@ -73,7 +78,8 @@ def cut_blocks(file: File, scanned: Scanned, *, line: int = 0, hint: str = "") -
         if open_bytes > file.settings.max_record_bytes + 2:  # a closing CRLF does not count
             if file.settings.on_error != "skip":
                 raise file.bad_record(
-                    f"line {line + _lines_in(pieces, size - open_bytes) + 1}", f"{parts.too_large(file.settings)}{hint}"
+                    f"line {line + _lines_before(pieces, size - open_bytes) + 1}",
+                    f"{parts.too_large(file.settings)}{hint}",
                 )
             if not len(found):  # what is kept of the record is enough to have it skipped
                 dropped += len(data)
@@ -100,12 +106,14 @@ def cut_blocks(file: File, scanned: Scanned, *, line: int = 0, hint: str = "") -
         yield block(unclosed=open_bytes > 0)
 
 
-def _lines_in(pieces: list[np.ndarray], size: int) -> int:
-    """The line ends in the first `size` bytes, counted without joining the pieces."""
+def _lines_before(pieces: list[np.ndarray], offset: int) -> int:
+    """The line ends before the first text at or after `offset`, counted without joining the pieces."""
     count = 0
     for piece in pieces:
-        count += count_lines(piece[: max(size, 0)])
-        size -= len(piece)
+        if offset < len(piece):
+            return count + count_lines(piece[: offset + int(np.argmax(piece[offset:] > SPACE))])
+        count += count_lines(piece)
+        offset -= len(piece)
     return count
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from stages.readers import arrays, blocks, fields, parts, shapes, utf8
 from stages.readers.fields import Plan
+from stages.readers.json_values import value_of
 from stages.readers.parts import BadRecord, File, Part, Row
 from stages.readers.records import Records, Tally
 from stages.spans import Spans
@@ -168,13 +169,30 @@ def rows(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, Any]]:
 
 def _values(array: pa.Array, name: str) -> list[Any]:
     try:
-        return array.to_pylist()
-    except (ValueError, OverflowError, KeyError) as error:
+        values = array.to_pylist()
+        return (
+            [_unpacked(value, array.type) for value in values]
+            if arrays.contains(array.type, arrays.is_json)
+            else values
+        )
+    except (ValueError, OverflowError, KeyError, BadRecord) as error:
         if len(array) > 1:
             return _values(array[: len(array) // 2], name) + _values(array[len(array) // 2 :], name)
         if isinstance(error, UnicodeDecodeError):
             return [BadRecord(f"{fields.shown(name)} is not valid UTF-8, the only encoding that this format has")]
         return [BadRecord(f"{fields.shown(name)} holds a value that cannot be read")]
+
+
+def _unpacked(value: Any, kind: pa.DataType) -> Any:
+    """The value with each JSON text in it decoded."""
+    if isinstance(value, str) and arrays.is_json(kind):
+        if isinstance(value := value_of(value.encode(), {}), BadRecord):
+            raise value
+    elif isinstance(value, dict) and pa.types.is_struct(kind):
+        return {field.name: _unpacked(value[field.name], field.type) for field in kind}
+    elif isinstance(value, list) and kind.num_fields == 1:
+        return [_unpacked(item, kind.field(0).type) for item in value]
+    return value
 
 
 def take_rows(batches: Iterable[pa.RecordBatch], skip: int, count: int) -> Iterator[pa.RecordBatch]:
@@ -190,7 +208,8 @@ def take_rows(batches: Iterable[pa.RecordBatch], skip: int, count: int) -> Itera
 
 def sample(schema: pa.Schema, read: Callable[[list[str]], Iterable[pa.RecordBatch]]) -> list[Row]:
     """The first rows. Columns that can hold no text, such as images, are named but not read."""
-    names = [field.name for field in schema if arrays.has_strings(field.type) and schema.names.count(field.name) == 1]
+    textual = (field for field in schema if arrays.contains(field.type, arrays.is_string))
+    names = [field.name for field in textual if schema.names.count(field.name) == 1]
     first = list(rows(take_rows(read(names), 0, parts.SAMPLE_RECORDS))) or [{}]
     return [dict.fromkeys(schema.names) | row for row in first]
 

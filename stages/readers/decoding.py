@@ -95,9 +95,12 @@ def _transcoded(file: File, chunks: Iterable[bytes], encoding: str) -> Iterator[
     if encoding in ("utf-16", "utf-32"):
         raise file.error(f'there is no byte-order mark. Set `encoding = "{encoding}-le"` or "{encoding}-be".')
     decoder = codecs.getincrementaldecoder(encoding)("stages.spoil")
-    for chunk in chunks:
-        yield decoder.decode(chunk).encode(errors="surrogatepass")
-    rest = decoder.decode(b"", final=True)
+    try:
+        for chunk in chunks:
+            yield decoder.decode(chunk).encode(errors="surrogatepass")
+        rest = decoder.decode(b"", final=True)
+    except UnicodeError:  # encodings with shift states can fail past all recovery
+        raise file.error(f"the bytes are not valid {encoding}.\nSet `encoding` to the one the file is in.") from None
     if rest.endswith("\udcff"):
         raise file.error(
             f"the file ends inside a character of {encoding}, so it is truncated or in another encoding.\n"

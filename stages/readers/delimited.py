@@ -15,7 +15,7 @@ from stages.readers.blocks import Block
 from stages.readers.decoding import invalid_bytes, open_text
 from stages.readers.parts import BadRecord, File, Part, Row, Sample, Wanted
 from stages.readers.records import Cell, Records, Tally
-from stages.readers.table_layout import Layout, cells_of
+from stages.readers.table_layout import Layout
 from stages.spans import Spans
 
 
@@ -30,17 +30,18 @@ def cut(file: File) -> Iterator[Part]:
     layout = table_layout.layout_of(file, text)
     if not file.settings.header and file.settings.text is None:
         file = File(file.path, file.name, msgspec.structs.replace(file.settings, text=0))
-    found = {"format": "tsv" if layout.delimiter == "\t" else "csv", "delimiter": layout.delimiter, **text.found}
+    found = {"format": "tsv" if layout.delimiter == "\t" else "csv", **text.found}
+    found["delimiter"] = f"{layout.delimiter} " if layout.spaced else layout.delimiter
     if layout.header_row is not None:
         found["header_row"] = layout.header_row
     chunks = itertools.chain([next(text.chunks)[layout.start :]], text.chunks)
-    scanned = scanners.scanned(chunks, scanners.table_rows, ord(layout.delimiter))
+    scanned = scanners.scanned(chunks, scanners.table_rows, ord(layout.delimiter), layout.spaced)
     for block in blocks.cut_blocks(file, scanned, line=layout.lines, hint=". A quote left open has the same effect"):
         yield Part(file, found, Rows(block, layout), text.content.progress)
 
 
 def read(part: Part, tally: Tally) -> Iterator[Records]:
-    for raw in part.body.block.records():
+    for raw in part.body.block.filled_records():
         if records := _fast_records(part, tally, raw):
             yield records
         else:
@@ -50,7 +51,7 @@ def read(part: Part, tally: Tally) -> Iterator[Records]:
 def _fast_records(part: Part, tally: Tally, raw: Spans) -> Records | None:
     layout, settings = part.body.layout, part.file.settings
     plan = fields.plan_for(layout.names, settings) if layout.names else {}
-    if "text" not in plan or (raw.ends - raw.starts).max() > settings.max_record_bytes:
+    if "text" not in plan or layout.spaced or (raw.ends - raw.starts).max() > settings.max_record_bytes:
         return None
     data = raw.data[raw.starts[0] : raw.ends[-1]]
     cells = {
@@ -73,19 +74,19 @@ def _could_be_header(texts: Spans, name: str) -> bool:
 
 def rows(part: Part, wanted: Wanted) -> Iterator[Row]:
     names = fields.wanted_columns(part.file, part.body.layout.names, wanted)
-    for _, row in _rows(part, part.body.block.records()):
+    for _, row in _rows(part, part.body.block.filled_records()):
         yield {name: Cell(row[name]) for name in names} if isinstance(row, dict) else row
 
 
 def sample(file: File) -> Sample:
     text = open_text(file)
-    delimiter, names, cells = table_layout.likely_table(text.head, file.settings)
+    delimiter, names, cells = table_layout.likely_table(text, file.settings)
     found = {"format": "tsv" if delimiter == "\t" else "csv", **text.found}
     return Sample(found, [dict(zip(names, row, strict=False)) for row in cells or [[""] * len(names)]])
 
 
 def locate(part: Part, number: int) -> str:
-    start, _ = next(itertools.islice(_rows(part, part.body.block.records()), number, None))
+    start, _ = next(itertools.islice(_rows(part, part.body.block.filled_records()), number, None))
     return _place(part, start)
 
 
@@ -100,7 +101,7 @@ def _rows(part: Part, batches: Iterable[Spans]) -> Iterator[tuple[int, Row]]:
     """Each record, with its offset in the block."""
     for raw in batches:
         for start, view in blocks.each(raw):
-            if len(view) and (row := _row(part, start, view)) is not None:
+            if (row := _row(part, start, view)) is not None:
                 yield start, row
 
 
@@ -117,7 +118,7 @@ def _row(part: Part, start: int, view: memoryview) -> Row | None:
             raise part.file.truncated(f"{_place(part, start)} ends inside a character, or needs `encoding`") from None
         line, is_valid = str(view, "utf-8", "replace"), False
     try:
-        cells = cells_of(line, delimiter)
+        cells = part.body.layout.cells(line)
     except csv.Error as error:
         return _bad_quotes(part, start, line, str(error))
     if not is_valid:
@@ -128,7 +129,7 @@ def _row(part: Part, start: int, view: memoryview) -> Row | None:
     if len(cells) == len(names) or (len(cells) > len(names) > 1 and not any(cells[len(names) :])):
         return dict(zip(names, cells, strict=False))
     first = "header" if part.file.settings.header else "first row"
-    cause = f"the row has {len(cells)} cells, where the {first} has {len(names)}"
+    cause = f"the row has {len(cells)} cell{'s' * (len(cells) > 1)}, where the {first} has {len(names)}"
     if is_cut_off and len(cells) < len(names):
         raise part.file.truncated(f"at its end, in {_place(part, start)}, {cause}")
     return BadRecord(
@@ -146,7 +147,10 @@ def _repeats_header(layout: Layout, cells: list[str]) -> bool:
 
 def _bad_quotes(part: Part, start: int, line: str, reason: str) -> BadRecord:
     if "unexpected end" in reason:
-        raise part.file.truncated(f"a quote that opens in {_place(part, start)} is never closed")
+        raise InputError(
+            f"{part.file.name}, {_place(part, start)}: a quote opens a cell and is never closed.\n"
+            'If the file is truncated, download or write it again. A quote that is text is written as "" inside quotes.'
+        )
     cause = 'text follows the closing quote of a cell. Put the whole cell in quotes, and write each quote in it as ""'
     if "\n" in line or "\r" in line:
         raise InputError(

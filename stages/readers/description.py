@@ -13,6 +13,8 @@ USUAL_TEXT_FIELDS = ("content", "body", "document", "raw_content", "article", "s
 
 def summarize(sample: Sample, settings: ReadSettings) -> Description:
     rows = [row for row in sample.rows if not isinstance(row, BadRecord)]
+    if sample.rows and not rows:
+        raise BadRecord(f"none of its first records can be read: {sample.rows[0]}")
     objects = [row for row in rows if isinstance(row, dict)]
     keys = tuple(dict.fromkeys(key for row in objects for key in row))
     shapes = Counter("dialogue" if isinstance(row, list) else fields.shape_of(row) for row in rows)

@@ -1,9 +1,9 @@
 """Bare arrays, OpenAI's `messages` and ShareGPT's `conversations`, all brought to OpenAI's shape."""
 
-import json
 from typing import Any
 
-from stages.readers.fields import find, fold, listed, shown
+from stages.readers.fields import find, fold, kind_of, listed, shown
+from stages.readers.json_values import value_of
 from stages.readers.parts import BadRecord
 from stages.readers.records import Dialogue
 
@@ -15,20 +15,6 @@ ROLES = {
     "system": "system",
     "developer": "developer",
 }
-KINDS = (
-    (type(None), "null"),
-    (bool, "a boolean"),
-    (int, "an integer"),
-    (float, "a floating-point number"),
-    (str, "a string"),
-    (bytes, "binary data"),
-    (list, "a list"),
-    (dict, "an object"),
-)
-
-
-def kind_of(value: Any) -> str:
-    return next((words for kind, words in KINDS if isinstance(value, kind)), f"a {type(value).__name__}")
 
 
 def dialogue(turns: list[Any], tools: Any, unit: str) -> tuple[list[str], Dialogue | None]:
@@ -87,13 +73,10 @@ def _content(content: Any, place: int) -> str:
 
 
 def _tools(tools: Any) -> list[Any] | None:
-    if isinstance(tools, str) and tools.strip():  # ShareGPT files keep the list as JSON text
-        try:
-            tools = json.loads(tools)
-        except (ValueError, RecursionError):
-            raise BadRecord("`tools` is a string that does not hold JSON") from None
-    elif isinstance(tools, str):
-        return None
+    if isinstance(tools, str):  # ShareGPT files keep the list as JSON text
+        tools = value_of(tools.encode(errors="surrogatepass"), {}) if tools.strip() else None
+    if isinstance(tools, BadRecord):
+        raise BadRecord("`tools` is a string that does not hold a JSON list")
     if tools is not None and not isinstance(tools, list):
         raise BadRecord(f"`tools` is {kind_of(tools)}, not a list")
     return tools or None

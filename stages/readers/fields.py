@@ -27,6 +27,16 @@ UNITS_OF_SHAPE: dict[Shape, str] = {
     "dialogue": '`unit = "turn"` or `unit = "example"`',
     "instruction": '`unit = "example"`',
 }
+KINDS = (
+    (type(None), "null"),
+    (bool, "a boolean"),
+    (int, "an integer"),
+    (float, "a floating-point number"),
+    (str, "a string"),
+    (bytes, "binary data"),
+    (list, "a list"),
+    (dict, "an object"),
+)
 
 # For each part of a shape (`text`, `id`, `messages`, ...), the record's own name for it. Never changed once made.
 Plan = dict[str, str]
@@ -50,7 +60,7 @@ def lookup(record: Any, name: str) -> Any:
     if isinstance(record, list) and record and isinstance(record[0], tuple):  # how Arrow gives a map
         record = {key: value for key, value in record if isinstance(key, str)}
     if not isinstance(record, Mapping):
-        return None if record is None else MISSING
+        return MISSING
     if (key := find(name, record)) is not None:
         return record[key]
     for dot in (i for i, character in enumerate(name) if character == "."):
@@ -73,6 +83,10 @@ def shown(text: str) -> str:
     return f"`{safe}...`" if len(text) > 60 else f"`{safe}`"
 
 
+def kind_of(value: Any) -> str:
+    return next((words for kind, words in KINDS if isinstance(value, kind)), f"a {type(value).__name__}")
+
+
 def listed(keys: Iterable[str]) -> str:
     names = list(keys)
     more = f" and {len(names) - 20} more" if len(names) > 20 else ""
@@ -87,7 +101,7 @@ def id_field(settings: ReadSettings) -> str:
 def match(shapes: Iterable[Shape], keys: Collection[str], text: str | int | None = None) -> Plan | None:
     """The fields of the first of these shapes that the keys complete."""
     for shape in shapes:
-        choices = SHAPES[shape] if text is None else SHAPES[shape][:1]
+        choices = SHAPES[shape] if text is None or shape == "instruction" else SHAPES[shape][:1]
         for parts in choices:
             names = parts if text is None else (str(text), *parts[1:])
             if all(find(name, keys) is not None for name in names):
@@ -133,11 +147,12 @@ def no_fields(keys: Collection[str], settings: ReadSettings) -> str:
         return f"{wrong_shape(shape, settings)}. {found}"
     if "_data_files" in keys or {"citation", "features"} <= set(keys):
         return "this file describes a saved Hugging Face dataset. Match only the folder's `*.arrow` files"
-    wanted = {
-        "turn": "`messages` or `conversations`",
-        "example": "`messages`, `conversations`, `instruction` with `response` or `output`, "
-        "or `prompt` with `completion`",
-    }.get(settings.unit, "`text`")
+    if settings.unit == "example":
+        return (
+            "there is no `messages`, `conversations`, `instruction` with `response` or `output`, or `prompt` with "
+            f'`completion`. {found}. Rename the fields, or name a list of turns with `text = "NAME"`'
+        )
+    wanted = "`messages` or `conversations`" if settings.unit == "turn" else "`text`"
     return f'there is no field {wanted}. {found}. Name the one to read with `text = "NAME"`'
 
 

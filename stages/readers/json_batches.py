@@ -6,6 +6,7 @@ import numpy as np
 
 from stages.readers import fields, json_kernel, shapes, utf8
 from stages.readers.fields import Plan
+from stages.readers.lanes import LANES
 from stages.readers.parts import BadRecord, Row
 from stages.readers.records import Records, Tally
 from stages.readers.settings import ReadSettings
@@ -29,7 +30,7 @@ def fast_records(
     if plan is None or not utf8.is_valid(data):
         return None
     text_key, id_key = plan.get("text", ""), plan.get("id", fields.id_field(settings))
-    texts, ids = (np.empty(len(data) + json_kernel.LANES, np.uint8) for _ in range(2))
+    texts, ids = (np.empty(len(data) + LANES, np.uint8) for _ in range(2))
     text_edges = np.empty(len(data) // 2 + 2 if bare else len(raw) + 1, np.int64)
     table = np.empty((4, len(raw)), np.int64)
     text_name, id_name = (np.frombuffer(key.encode(errors="surrogatepass"), np.uint8) for key in (text_key, id_key))

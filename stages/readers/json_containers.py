@@ -35,7 +35,7 @@ def split_blocks(file: File, chunks: Iterator[bytes], split: str) -> Iterator[Bl
             continue
         if chosen:
             raise file.error(f"the object has `{split}` twice. Rename one, or join the two arrays.")
-        if cursor.take() != b"[":
+        if cursor.take() not in (b"[", b""):  # at the end of the file, `elements` says that it is truncated
             raise file.error(f"`{split}` does not hold an array of records. Set `split` to a key that does.")
         chosen = True
         yield from cut_blocks(file, cursor.elements(), line=cursor.line)

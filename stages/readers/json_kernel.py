@@ -4,21 +4,15 @@ id, without the GIL and with no Python object for a record.
 It never judges. At anything unusual it gives up, and the whole batch goes to `json_values` instead.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba.core import types
-from numba.extending import intrinsic
 
 from stages.jit import inline, kernel
+from stages.readers.lanes import LANES, copy_plain_run
 from stages.readers.parts import MAX_DEPTH
 
 TAB, LF, CR, SPACE, QUOTE, COMMA, COLON, BACKSLASH = b'\t\n\r ",:\\'
 OPEN_ARRAY, OPEN_OBJECT, MINUS, PLUS, POINT, ZERO, NINE, LETTER_E, LETTER_N, LETTER_U = b"[{-+.09enu"
 TO_CLOSER = 2  # from `[` to `]`, and from `{` to `}`
-LANES = 32
 GIVE_UP = -1
 # What the value being read is for.
 OTHER, TEXT, ID = range(3)
@@ -29,30 +23,6 @@ WORDS = np.frombuffer(b"null true false NaN Infinity -Infinity ", np.uint8)
 HEX = np.array([int(chr(i), 16) if chr(i) in "0123456789abcdefABCDEF" else -1 for i in range(256)], np.int64)
 ESCAPES = np.zeros(256, np.uint8)
 ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
-
-
-def _copy_lanes(typing_context: Any, source: Any, start: Any, target: Any, place: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(8), LANES)
-
-        def address(array: int) -> Any:
-            data = context.make_array(signature.args[array])(context, builder, arguments[array]).data
-            return builder.bitcast(builder.gep(data, [arguments[array + 1]]), vector.as_pointer())
-
-        lanes = builder.load(address(0), align=1, typ=vector)
-        builder.store(lanes, address(2), align=1)
-        quote, backslash, control = (
-            builder.icmp_unsigned(test, lanes, ir.Constant(vector, [byte] * LANES))
-            for test, byte in (("==", QUOTE), ("==", BACKSLASH), ("<", SPACE))
-        )
-        special = builder.bitcast(builder.or_(builder.or_(quote, backslash), control), ir.IntType(LANES))
-        return builder.zext(builder.cttz(special, ir.IntType(1)(0)), ir.IntType(64))
-
-    return types.int64(source, types.int64, target, types.int64), generate
-
-
-# Copies `LANES` bytes, and gives the number that come before the first quote, backslash or control character.
-copy_lanes: Callable[[Any, int, Any, int], int] = intrinsic(_copy_lanes)
 
 
 @inline
@@ -94,7 +64,7 @@ def _string(data: np.ndarray, i: int, end: int, out: np.ndarray, size: int) -> t
             return i + 1, size
         elif byte != BACKSLASH:
             out[size] = byte
-            run = copy_lanes(data, i, out, size) if i + LANES <= end else 1
+            run = copy_plain_run(data, i, out, size) if i + LANES <= end else 1
             i, size = i + run, size + run
         elif i + 1 < end and ESCAPES[data[i + 1]]:
             out[size] = ESCAPES[data[i + 1]]

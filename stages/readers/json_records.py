@@ -118,7 +118,7 @@ def _block(part: Part) -> Block:
 
 def read(part: Part, tally: Tally) -> Iterator[Records]:
     block = _block(part)
-    for raw in block.records(CLOSERS[part.found["layout"]]):
+    for raw in block.filled_records(CLOSERS[part.found["layout"]]):
         row_at = functools.partial(_row_at, part, block, raw)
         if records := fast_records(raw, row_at, part.file.settings, tally):
             yield records
@@ -128,7 +128,7 @@ def read(part: Part, tally: Tally) -> Iterator[Records]:
 
 def rows(part: Part, wanted: Wanted) -> Iterator[Row]:
     block = _block(part)
-    for raw in block.records(CLOSERS[part.found["layout"]]):
+    for raw in block.filled_records(CLOSERS[part.found["layout"]]):
         yield from _rows(part, block, raw)
 
 
@@ -159,6 +159,11 @@ def _row(part: Part, block: Block, start: int, view: memoryview) -> Row | None:
     row = parse(text, part.found)
     if not isinstance(row, BadRecord):
         return row
+    if isinstance(row, BadSyntax) and part.found["layout"] == "lines" and re.search(rb"[]}]\r[\[{]", text):
+        raise InputError(
+            f"{part.file.name}, line {_line(part, block, start)}: records are separated by CR alone, and in JSON "
+            "Lines only LF ends a line.\nSave the file with LF or CRLF line ends."
+        )
     if block.unclosed and start == block.edges[-2] and not is_json(text):
         raise part.file.truncated(f"it ends inside the record on line {_line(part, block, start)} ({row})")
     if isinstance(row, BadSyntax) and part.found["layout"] != "lines":
@@ -183,7 +188,7 @@ def _line(part: Part, block: Block, start: int) -> int:
 
 def locate(part: Part, number: int) -> str:
     block, limit = _block(part), part.file.settings.max_record_bytes
-    records = (record for raw in block.records(CLOSERS[part.found["layout"]]) for record in blocks.each(raw))
+    records = (record for raw in block.filled_records(CLOSERS[part.found["layout"]]) for record in blocks.each(raw))
     starts = (start for start, view in records if len(view) > limit or _stripped(view))
     start = next(itertools.islice(starts, number, None))
     line = f"line {_line(part, block, start)}"

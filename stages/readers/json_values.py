@@ -9,7 +9,7 @@ import msgspec
 
 from stages.readers import parts
 from stages.readers.decoding import invalid_bytes
-from stages.readers.dialogues import kind_of
+from stages.readers.fields import kind_of
 from stages.readers.parts import BadRecord, Row
 
 WHITESPACE = b" \t\r\n"
@@ -24,21 +24,26 @@ class BadSyntax(BadRecord):
 
 
 def parse(raw: bytes, found: dict[str, Any]) -> Row:
+    value = value_of(raw, found)
+    if isinstance(value, dict | list | BadRecord):
+        return value
+    return BadRecord(f'the record is {kind_of(value)}, not an object such as {{"text": "..."}} or an array of turns')
+
+
+def value_of(raw: bytes, found: dict[str, Any]) -> Any:
+    """Any JSON value, or a `BadRecord`."""
     if _too_deep(raw):
         return parts.too_deep()
     try:
-        value = _decode(raw)
+        return _decode(raw)
     except (msgspec.DecodeError, UnicodeDecodeError):
         try:
-            value = _lenient(raw.decode())
+            return _lenient(raw.decode())
         except UnicodeDecodeError:
             return invalid_bytes(found)
         except json.JSONDecodeError as error:
             reason = error.msg.removesuffix(" at").removesuffix(" starting")
             return BadSyntax(f"this is not valid JSON: {reason} at character {error.pos + 1} of the record")
-    if isinstance(value, dict | list):
-        return value
-    return BadRecord(f'the record is {kind_of(value)}, not an object such as {{"text": "..."}} or an array of turns')
 
 
 def is_json(raw: bytes) -> bool:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from stages.readers import columns, fields, parts
 from stages.readers.columns import Decoded, locate
-from stages.readers.parquet_batches import batches, decoded_size, leaves_of
+from stages.readers.parquet_batches import batches, chunks_by_group, decoded_size
 from stages.readers.parts import File, Part, Row, Sample, Wanted
 from stages.readers.records import Records, Tally
 
@@ -54,11 +54,9 @@ def _bodies(file: File, footer: pq.FileMetaData) -> Iterator[Groups | Decoded]:
         yield Decoded(0, 0, [])
         return
     names = list(columns.plan_of(file, footer.schema.to_arrow_schema()).values())
-    leaves = leaves_of(file, footer, names)
     firsts = [0, *itertools.accumulate(group.num_rows for group in groups)]
     start = size = 0
-    for i, group in enumerate(groups):
-        chunks = [group.column(leaf) for leaf in leaves]
+    for i, (group, chunks) in enumerate(zip(groups, chunks_by_group(file, footer, names), strict=True)):
         group_size = sum(decoded_size(file, chunk) for chunk in chunks)
         most = group.num_rows * (file.settings.max_record_bytes + (1 << 20))  # for rows that fit, and page headers
         if sum(chunk.total_uncompressed_size for chunk in chunks) > most > 0 and file.settings.on_error != "skip":

@@ -34,9 +34,19 @@ def _leaves(source: pq.ParquetFile, names: list[str]) -> list[int]:
     return [leaf for leaf, path in enumerate(source.reader.column_paths) if path[0] in names]
 
 
-def leaves_of(file: File, footer: pq.FileMetaData, names: list[str]) -> list[int]:
+def _chunks(source: pq.ParquetFile, group: int, leaves: list[int]) -> list[pq.ColumnChunkMetaData]:
+    if not leaves or not source.metadata.row_group(group).num_rows:
+        return []
+    # pyarrow aborts the process if `column` meets damaged metadata. Asking for no rows meets it first, and raises.
+    next(source.reader.iter_batches(0, [group], column_indices=leaves, use_threads=False), None)
+    return [source.metadata.row_group(group).column(leaf) for leaf in leaves]
+
+
+def chunks_by_group(file: File, footer: pq.FileMetaData, names: list[str]) -> list[list[pq.ColumnChunkMetaData]]:
+    """For each row group, the column chunks under those names."""
     with _open(file, footer) as source:
-        return _leaves(source, names)
+        leaves = _leaves(source, names)
+        return [_chunks(source, group, leaves) for group in range(footer.num_row_groups)]
 
 
 def batches(file: File, footer: pq.FileMetaData, groups: range, names: list[str]) -> Iterator[pa.RecordBatch]:
@@ -45,7 +55,7 @@ def batches(file: File, footer: pq.FileMetaData, groups: range, names: list[str]
         return
     with _open(file, footer) as source:
         leaves = _leaves(source, names)
-        size, most = _batch_rows(file, footer, groups, leaves, total)
+        size, most = _batch_rows(file, source, groups, leaves, total)
         for batch in source.reader.iter_batches(size, list(groups), column_indices=leaves, use_threads=False):
             for column in batch.columns:
                 arrays.check_layout(column)
@@ -57,12 +67,11 @@ def batches(file: File, footer: pq.FileMetaData, groups: range, names: list[str]
         raise file.truncated("a row group does not hold the number of rows that the footer gives")
 
 
-def _batch_rows(file: File, footer: pq.FileMetaData, groups: range, leaves: list[int], total: int) -> tuple[int, int]:
+def _batch_rows(file: File, source: pq.ParquetFile, groups: range, leaves: list[int], total: int) -> tuple[int, int]:
     """The rows of the first batch, and the most for any."""
     expected, most, may_expand = 1, MAX_ROWS, False
     for group in groups:
-        for leaf in leaves:
-            chunk = footer.row_group(group).column(leaf)
+        for leaf, chunk in zip(leaves, _chunks(source, group, leaves), strict=False):
             expected += max(decoded_size(file, chunk), 0)
             if chunk.physical_type != "BYTE_ARRAY" or chunk.num_values * chunk.total_uncompressed_size < MAX_EXPANSION:
                 continue
@@ -70,7 +79,7 @@ def _batch_rows(file: File, footer: pq.FileMetaData, groups: range, leaves: list
             entries, size = _dictionary(file, chunk)
             if (chunk.num_values - entries) * size > MAX_EXPANSION:  # seldom so for real text, which repeats little
                 may_expand = True
-                most = min(most, max(1, MAX_EXPANSION // _longest_entry(file, footer, group, leaf)))
+                most = min(most, max(1, MAX_EXPANSION // _longest_entry(file, source.metadata, group, leaf)))
     return 1 if may_expand else max(1, min(most, total * parts.BATCH_BYTES // expected)), most
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from stages.jit import kernel
+from stages.readers.lanes import LANES, plain_run
 
 TAB, LF, CR, SPACE, QUOTE, COMMA, COLON, BACKSLASH = b'\t\n\r ",:\\'
 OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
@@ -56,7 +57,7 @@ def drop_last_blank_line(data: np.ndarray, starts: np.ndarray, ends: np.ndarray)
 
 
 @kernel
-def table_rows(data: np.ndarray, state: np.ndarray, ends: np.ndarray, delimiter: int) -> int:
+def table_rows(data: np.ndarray, state: np.ndarray, ends: np.ndarray, delimiter: int, spaced: bool) -> int:
     """A row ends at a CR or LF outside quotes. As in Python's `csv`, a quote opens only at the start of a cell."""
     where, count = state[0], 0
     for i in range(len(data)):
@@ -70,7 +71,7 @@ def table_rows(data: np.ndarray, state: np.ndarray, ends: np.ndarray, delimiter:
             where = CELL_START
         elif byte == delimiter:
             where = CELL_START
-        else:
+        elif not (spaced and where == CELL_START and byte == SPACE):
             where = QUOTED if byte == QUOTE and where != PLAIN else PLAIN
     state[0] = where
     return count
@@ -85,9 +86,15 @@ def json_items(data: np.ndarray, state: np.ndarray, ends: np.ndarray, mode: int)
     outside: an item ends with each outermost closing bracket.
     """
     depth, in_string, escaped = state[0], state[1], state[2]
-    count = 0
-    for i in range(len(data)):
+    count = i = 0
+    while i < len(data):
+        while in_string and not escaped and i + LANES < len(data):
+            run = plain_run(data, i)
+            i += run
+            if run < LANES:
+                break
         byte = data[i]
+        i += 1
         if escaped:
             escaped = 0
         elif in_string:
@@ -107,7 +114,7 @@ def json_items(data: np.ndarray, state: np.ndarray, ends: np.ndarray, mode: int)
             else:
                 ended = depth < 0 or (depth == 0 and (byte == COMMA or (byte == COLON and mode == ONE_ITEM)))
             if ended:
-                ends[count] = i + 1
+                ends[count] = i
                 count += 1
                 if mode == ONE_ITEM or (mode == ELEMENTS and depth < 0):
                     break

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stages.readers import fields, parts
-from stages.readers.dialogues import dialogue, kind_of
-from stages.readers.fields import Plan
+from stages.readers.dialogues import dialogue
+from stages.readers.fields import Plan, kind_of
 from stages.readers.parts import BadRecord, Part, Row
 from stages.readers.records import Dialogue, Example, Instruction, Records, Tally
 from stages.readers.settings import ReadSettings

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from stages.readers import fields
 from stages.readers.decoding import HEAD_BYTES, Text, invalid_bytes
@@ -14,6 +15,7 @@ from stages.readers.settings import ReadSettings
 
 DELIMITERS = ",;\t"
 SAMPLE_ROWS = 100
+MAX_HEADER_ROW = 10_000
 
 csv.field_size_limit(2**31 - 1)  # `max_record_bytes` is the limit instead
 
@@ -26,19 +28,28 @@ class Layout:
     header_row: int | None = None  # from 1
     start: int = 0  # the offset of the first row of data
     lines: int = 0  # the number of LFs before it
+    spaced: bool = False  # spaces after a delimiter belong to it
+
+    def cells(self, line: str) -> list[str]:
+        if '"' not in line and not self.spaced:
+            return line.split(self.delimiter)
+        return next(csv.reader((line,), delimiter=self.delimiter, skipinitialspace=self.spaced, strict=True))
 
 
-def cells_of(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader((line,), delimiter=delimiter, strict=True)) if '"' in line else line.split(delimiter)
+class HeadRow(NamedTuple):
+    cells: list[str]  # without leading spaces
+    line: str
 
 
-def head_rows(head: bytes, delimiter: str) -> Iterator[tuple[list[str], int]]:
-    """The rows that the head holds whole, each with the number of characters up to its end."""
+def head_rows(head: bytes, delimiter: str) -> Iterator[HeadRow]:
+    """The rows that the head holds whole."""
     text = head.decode(errors="surrogateescape")
     stream = io.StringIO(text, newline="")
-    for cells in csv.reader(iter(stream.readline, ""), delimiter=delimiter):
+    start = 0
+    for cells in csv.reader(iter(stream.readline, ""), delimiter=delimiter, skipinitialspace=delimiter != " "):
         if stream.tell() < len(text) or len(head) < HEAD_BYTES:
-            yield cells, stream.tell()
+            yield HeadRow(cells, text[start : stream.tell()])
+        start = stream.tell()
 
 
 def layout_of(file: File, text: Text) -> Layout:
@@ -50,44 +61,44 @@ def layout_of(file: File, text: Text) -> Layout:
 
 def _with_header(file: File, text: Text, delimiters: str) -> Layout:
     """The first row, under any delimiter, that names the fields to read. Of two such, the one with more cells."""
-    settings, head = file.settings, text.head
+    settings = file.settings
     shapes = fields.SHAPES_OF_UNIT[settings.unit]
-    searches = [enumerate(head_rows(head, delimiter), 1) for delimiter in delimiters]
+    searches = [head_rows(text.head, delimiter) for delimiter in delimiters]
     try:
-        for rows in itertools.zip_longest(*searches):
-            named = [
-                (len(row[1][0]), -place, row)
-                for place, row in enumerate(rows)
-                if row and fields.match(shapes, row[1][0], settings.text)
-            ]
-            if named:
-                _, place, (number, (names, characters)) = max(named)
-                fields.plan_for(tuple(names), settings)
-                start = len(head.decode(errors="surrogateescape")[:characters].encode(errors="surrogateescape"))
-                return Layout(
-                    delimiters[-place], tuple(names), b"\n" in head, number, start, head.count(b"\n", 0, start)
-                )
-    except BadRecord as cause:
-        raise file.error(f"in the header, {cause}.") from None
-    names = _likely_names(file, head)
-    if re.search("[\udc80-\udcff]", "".join(names)):
-        raise file.error(f"in the header, {invalid_bytes(text.found)}.")
+        for number, rows in enumerate(itertools.islice(itertools.zip_longest(*searches), MAX_HEADER_ROW), 1):
+            widths = [len(row.cells) if row and fields.match(shapes, row.cells, settings.text) else 0 for row in rows]
+            if any(widths):
+                layout = _layout_at(text.head, delimiters[widths.index(max(widths))], number)
+                fields.plan_for(layout.names, settings)
+                return layout
+        cause = fields.no_fields(likely_table(text, settings)[1], settings)
+    except BadRecord as error:
+        raise file.error(f"in the header, {error}.") from None
     raise file.error(
-        f"no row is a header: {fields.no_fields(names, settings)}.\n"
+        f"no row is a header: {cause}.\n"
         "If the file has no header, set `header = false`. If its columns are not split right, set `delimiter`."
     )
 
 
-def _likely_names(file: File, head: bytes) -> list[str]:
-    try:
-        return likely_table(head, file.settings)[1]
-    except BadRecord as cause:
-        raise file.error(f"in the header, {cause}.") from None
+def _layout_at(head: bytes, delimiter: str, header_row: int) -> Layout:
+    rows = head_rows(head, delimiter)
+    lines = [row.line for row in itertools.islice(rows, header_row)]
+    first = next((row.line for row in rows if any(row.cells)), "")
+    spaced = delimiter != " " and _is_spaced(lines[-1], delimiter) and _is_spaced(first, delimiter)
+    names = next(csv.reader(io.StringIO(lines[-1], newline=""), delimiter=delimiter, skipinitialspace=spaced))
+    start = len("".join(lines).encode(errors="surrogateescape"))
+    return Layout(delimiter, tuple(names), b"\n" in head, header_row, start, head.count(b"\n", 0, start), spaced)
 
 
-def likely_table(head: bytes, settings: ReadSettings) -> tuple[str, list[str], list[list[str]]]:
+def _is_spaced(line: str, delimiter: str) -> bool:
+    """Whether a space follows every delimiter outside quotes, as in `id, text`."""
+    bare = re.sub(r'"[^"]*"', '""', line)
+    return 0 < bare.count(delimiter) == bare.count(f"{delimiter} ")
+
+
+def likely_table(text: Text, settings: ReadSettings) -> tuple[str, list[str], list[list[str]]]:
     """For messages and suggestions: the delimiter that splits the most rows alike, the header, and some rows."""
-    samples = {delimiter: _sample(head, delimiter) for delimiter in settings.delimiter or DELIMITERS}
+    samples = {delimiter: _sample(text.head, delimiter) for delimiter in settings.delimiter or DELIMITERS}
     tables = {}
     for delimiter, rows in samples.items():
         widths = [len(cells) for cells in rows]
@@ -102,6 +113,8 @@ def likely_table(head: bytes, settings: ReadSettings) -> tuple[str, list[str], l
             if fields.shape_of(set(cells)):
                 return other, cells, found[place + 1 :]
     place = next((place for place, cells in enumerate(rows) if sum(map(bool, cells)) > 1), 0)  # past any title
+    if rows and re.search("[\udc80-\udcff]", "".join(rows[place])):
+        raise invalid_bytes(text.found)
     return delimiter, rows[place] if rows else [], rows[place + 1 :]
 
 

@@ -1,0 +1,159 @@
+import json
+import re
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stages.readers import utf8
+from stages.readers.records import Dialogue, Instruction
+from stages.spans import Spans
+from tests.readers.reading import jsonl, read, refusal, table_bytes
+
+CHAT = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}]
+
+
+@pytest.fixture(params=["jsonl", "parquet", "arrow"])
+def save(request, write):
+    """Every shape means the same in JSON and in a table."""
+
+    def save(*rows):
+        kind = request.param
+        return write(f"a.{kind}", jsonl(rows) if kind == "jsonl" else table_bytes(pa.Table.from_pylist(rows), kind))
+
+    return save
+
+
+def test_text_and_ids(save):
+    result = read(save({"text": "a", "id": -7}, {"text": None, "id": 2**62}, {"text": "", "id": None}))
+    assert (result.texts, result.ids) == ([["a"], [], [""]], ["-7", str(2**62), ""])
+    assert read(save({"prompt": "p", "completion": "c"})).texts == [["p\nc"]]
+
+
+def test_fields_by_other_names(save):
+    path = save({"text": "no", "content": "yes", "url": "u", "id": 0.5})
+    result = read(path, text="content", id="url")
+    assert (result.flat, result.ids, result.found["fields"]) == (["yes"], ["u"], {"text": "content", "id": "url"})
+    assert read(path, id="").ids == [""]
+    assert 'id = ""' in refusal(path)
+    assert "Fields found: `text`, `content`, `url`, `id`" in refusal(path, text="body")
+
+
+def test_names_match_despite_case_and_spaces_but_an_exact_one_wins(save):
+    result = read(save({" Text ": "a", "ID": "i"}))
+    assert (result.flat, result.ids, result.found["fields"]) == (["a"], ["i"], {"text": " Text ", "id": "ID"})
+    assert read(save({"Text": "no", "text": "yes"})).flat == ["yes"]
+
+
+def test_names_may_change_between_records(write):
+    rows = [{"text": "a"}, {"text": "b", "ID": "x"}, {"TEXT": "c", "id": "y"}]
+    result = read(write("a.jsonl", jsonl(rows[:2])))
+    assert result.ids == ["", "x"]
+    result = read(write("a.jsonl", jsonl(rows[::-1])))
+    assert (result.flat, result.ids) == (["c", "b", "a"], ["y", "x", ""])
+
+
+@pytest.mark.parametrize(
+    ("row", "settings"),
+    [
+        ({"messages": CHAT}, {}),
+        ({"Conversations": [{"from": "human", "value": "hi"}, {"from": "GPT", "value": "hello"}]}, {}),
+        (
+            {
+                "messages": [
+                    {"role": "user", "content": [{"type": "text", "text": t} for t in "hi"]},
+                    {"role": "assistant", "content": [{"type": "text", "text": "hello"}]},
+                ]
+            },
+            {},
+        ),
+        ({"dialog": ["hi", "hello"]}, {"text": "dialog"}),
+    ],
+)
+def test_dialogues_come_out_in_one_shape(save, row, settings):
+    assert read(save(row), unit="turn", **settings).texts == [["hi", "hello"]]
+    result = read(save(row), unit="example", **settings)
+    assert (result.texts, result.examples) == ([["hi", "hello"]], [Dialogue(CHAT)])
+
+
+def test_a_bare_array_alternates_speakers(write):
+    assert read(write("a.jsonl", '["hi", "hello", "hi"]'), unit="example").examples == [Dialogue([*CHAT, CHAT[0]])]
+
+
+def test_tool_calls_and_missing_content(save):
+    calls = [{"type": "function", "function": {"name": "f", "arguments": "{}"}}]
+    turns = [
+        {"role": "user", "content": "a"},
+        {"role": "assistant", "tool_calls": calls},
+        {"role": "tool", "content": None},
+    ]
+    result = read(save({"messages": turns, "tools": json.dumps([{"name": "f"}])}), unit="example")
+    expected = [turns[0], {**turns[1], "content": ""}, {"role": "tool", "content": ""}]
+    assert (result.texts, result.examples) == ([["a", "", ""]], [Dialogue(expected, [{"name": "f"}])])
+
+
+@pytest.mark.parametrize(
+    ("turn", "words"),
+    [
+        ({"role": "user", "content": [{"type": "image_url"}]}, "`image_url`"),
+        ({"role": "user", "text": "lost"}, "no `content`"),
+        ({"role": "user", "content": 3}, "an integer"),
+        ({"content": "a"}, "no `role`"),
+        ({"role": "user", "content": "a", "name": "\ud800"}, "lone surrogate"),
+    ],
+)
+def test_a_turn_is_never_lost_in_silence(write, turn, words):
+    assert words in refusal(write("a.jsonl", jsonl([{"messages": [turn]}])), unit="example")
+
+
+@pytest.mark.parametrize(
+    ("row", "prompt"),
+    [
+        ({"instruction": "i", "response": "r"}, "i"),
+        ({"instruction": "i", "input": "x", "output": "r", "text": "all"}, "i\n\nx"),
+        ({"instruction": "i", "input": "", "output": "r"}, "i"),
+        ({"instruction": "i", "input": None, "output": "r"}, "i"),
+        ({"prompt": "{i}", "completion": "r"}, "{i}"),
+    ],
+)
+def test_instructions(save, row, prompt):
+    result = read(save(row), unit="example")
+    assert (result.texts, result.examples) == ([[prompt, "r"]], [Instruction(prompt, "r")])
+
+
+@pytest.mark.parametrize(
+    ("row", "unit", "better"),
+    [
+        ({"messages": CHAT}, "document", "turn"),
+        ({"instruction": "i", "output": "o"}, "paragraph", "example"),
+        ({"instruction": "i", "output": "o"}, "turn", "example"),
+        ({"text": "t"}, "turn", "document"),
+        ({"text": "t"}, "example", "document"),
+    ],
+)
+def test_a_shape_that_does_not_suit_the_unit_names_one_that_does(save, row, unit, better):
+    assert f'Use `unit = "{better}"`' in refusal(save(row), unit=unit)
+
+
+def test_field_names_in_messages_stay_text(write):
+    assert "`\\x1b[2J`" in refusal(write("a.jsonl", jsonl([{"\x1b[2J": 1}])))
+
+
+def test_unspace_reaches_texts_and_examples(save):
+    path = save({"text": "你 好 ， a b", "messages": [{"role": "user", "content": "你  好"}]})
+    assert read(path, unspace=True).flat == ["你好， a b"]
+    assert read(path, unspace=True, unit="example").examples == [Dialogue([{"role": "user", "content": "你好"}])]
+    result = read(save({"prompt": "问 题", "completion": "答 案"}), unspace=True, unit="example")
+    assert (result.flat, result.examples) == (["问题", "答案"], [Instruction("问题", "答案")])
+
+
+RANGES = [(0x3000, 0x30FF), (0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF), (0xFF00, 0xFFEF), (0x20000, 0x3FFFF)]
+EDGES = [chr(c) for low, high in RANGES for c in (low - 1, low, high, high + 1)]
+
+
+@given(st.lists(st.lists(st.sampled_from([*EDGES, "a", "é", "\t"]) | st.just(" ")).map("".join)))
+def test_unspace_equals_its_definition(texts):
+    texts += [f"一 {edge}  一" for edge in EDGES]
+    cjk = "[" + "".join(f"{chr(low)}-{chr(high)}" for low, high in RANGES) + "]"
+    assert utf8.unspace(Spans.of(texts)).strings() == [re.sub(f"(?<={cjk}) +(?={cjk})", "", text) for text in texts]
