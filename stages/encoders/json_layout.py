@@ -60,18 +60,12 @@ def rename_tokens(layout: Layout, aliases: Mapping[str, str], ids: Mapping[str, 
     model = layout["model"]
     if isinstance(model["vocab"], dict):
         renamed = aliases.keys() & model["vocab"].keys()
+        if model.get("merges"):
+            _drop_merges(model, renamed)
         for text in renamed:
             model["vocab"][aliases[text]] = model["vocab"].pop(text)
         if model.get("unk_token") in renamed:
             model["unk_token"] = aliases[model["unk_token"]]
-        if renamed and model.get("merges"):
-            skip = len(model.get("continuing_subword_prefix") or "")
-            pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
-            model["merges"] = [
-                merge
-                for merge, (left, right) in zip(model["merges"], pairs, strict=True)
-                if left not in renamed and right not in renamed and left + right[skip:] not in renamed
-            ]
     else:
         for entry in model["vocab"]:
             entry[0] = aliases.get(entry[0], entry[0])
@@ -81,6 +75,22 @@ def rename_tokens(layout: Layout, aliases: Mapping[str, str], ids: Mapping[str, 
         token = added.setdefault(text, {"id": ids[text], "lstrip": False, "rstrip": False})
         token.update(content=alias, special=True, normalized=False, single_word=False)
     layout["added_tokens"] = list(added.values())
+
+
+def _drop_merges(model: dict[str, Any], tokens: set[str]) -> None:
+    """Remove the merges that make or use one of `tokens`. The vocabulary quickly shows that most models have none."""
+    vocab, inner = model["vocab"], model.get("continuing_subword_prefix") or ""
+    pieces = "\n".join(vocab)
+    if any(
+        pieces.count(text) > 1 or any(text[:at] in vocab and inner + text[at:] in vocab for at in range(1, len(text)))
+        for text in tokens
+    ):
+        pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+        model["merges"] = [
+            merge
+            for merge, (left, right) in zip(model["merges"], pairs, strict=True)
+            if tokens.isdisjoint((left, right, left + right.removeprefix(inner)))
+        ]
 
 
 def piece_bytes(layout: Layout) -> dict[int, bytes]:

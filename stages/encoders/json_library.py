@@ -18,13 +18,13 @@ class Library:
             tokenizers.set_max_threads(1)
             self.tokenizer = self.tokenizer.compile()
 
-    def encode(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The texts' ids end to end, as uint32, and how many each has."""
+    def encode(self, texts: Sequence[str], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """The texts' ids end to end, and how many each has."""
         if self._compiled:
             encodings = self.tokenizer.encode_batch(texts, add_special_tokens=False)
             rows = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
-            flat = np.concatenate([np.empty(0, np.uint32), *rows], dtype=np.uint32, casting="unsafe")
+            flat = np.concatenate([np.empty(0, dtype), *rows], dtype=dtype, casting="unsafe")
         else:
             encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-            flat = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.uint32)
+            flat = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), dtype)
         return flat, np.fromiter(map(len, encodings), np.int64, len(encodings))

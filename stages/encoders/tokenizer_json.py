@@ -1,7 +1,7 @@
 """Hugging Face tokenizer.json files, through `tokenizers`.
 
 Special tokens are renamed to random aliases, so no text can spell one, while a chat template still can. No id depends
-on the aliases. Where the tokenizer allows, texts go to the library joined by one more such token, since a call for
+on the aliases. Where the tokenizer allows, short texts go to the library joined by one more such token, since a call for
 each short text costs more than encoding it. The library gets about a megabyte at a time, as 0.23 needs a hundred times
 that in memory, and a longer text is cut where that changes no id.
 """
@@ -24,6 +24,7 @@ from stages.errors import InputError, PipelineError
 from stages.spans import Spans
 
 CALL_BYTES = 1 << 20  # text in one call to the library
+SHORT_BYTES = 1 << 11  # texts shorter than this, on average, are worth joining
 JOINED_BYTES = 1 << 15  # text in one joined string
 CUT_CONTEXT = 1 << 10  # text on each side that shows whether a cut changes ids
 CUT_TRIES = 8
@@ -86,26 +87,44 @@ class TokenizerJsonEncoder(Encoder):
 
     def _encode(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
         parts, firsts = self._cut_long_texts(spans)
-        flats, lengths = [np.empty(0, self.dtype)], [np.empty(0, np.int64)]
-        for run in _runs(parts, CALL_BYTES):
-            flat, counts = self._encode_run(parts.select(run))
-            flats.append(flat)
-            lengths.append(counts)
-        return wrap_ids(np.concatenate(flats), np.add.reduceat(np.concatenate(lengths), firsts), bos, eos)
+        if len(parts) == len(spans):
+            return self._encode_parts(spans, bos, eos)
+        ids, offsets = self._encode_parts(parts, None, None)
+        return wrap_ids(ids, np.add.reduceat(np.diff(offsets), firsts), bos, eos)
 
-    def _encode_run(self, spans: Spans) -> tuple[np.ndarray, np.ndarray]:
-        if not self._may_join:
-            flat, lengths = self._call(spans.strings())
-            return flat.astype(self.dtype), lengths
-        view, joint = spans.data.data, self._joint.encode()
-        texts = [view[start:end] for start, end in zip(spans.starts.tolist(), spans.ends.tolist(), strict=True)]
-        flat, _ = self._call([joint.join([*texts[run], b""]).decode() for run in _runs(spans, JOINED_BYTES)])
-        is_text = flat != self._joint_id
-        return flat.astype(self.dtype)[is_text], np.diff(np.flatnonzero(~is_text), prepend=-1) - 1
+    def _encode_parts(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
+        ids, offsets = [np.empty(0, self.dtype)], [np.zeros(1, np.int64)]
+        for run in _runs(spans, CALL_BYTES):
+            texts = spans.select(run)
+            if self._may_join and (texts.ends - texts.starts).mean() < SHORT_BYTES:
+                flat, ends = self._encode_joined(texts, bos, eos)
+            else:
+                flat, ends = wrap_ids(*self._call(texts.strings()), bos, eos)
+            ids.append(flat.astype(self.dtype, copy=False))
+            offsets.append(ends[1:] + offsets[-1][-1])
+        return np.concatenate(ids), np.concatenate(offsets)
+
+    def _encode_joined(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """A joint follows each text, and one precedes it if there is a BOS. Their ids then become EOS and BOS."""
+        low = spans.starts[0]
+        data = spans.data[low : spans.ends[-1]].tobytes()  # slices of bytes are cheaper to make than views
+        starts, ends = (spans.starts - low).tolist(), (spans.ends - low).tolist()
+        texts = [data[start:end] for start, end in zip(starts, ends, strict=True)]
+        after = self._joint.encode()
+        before = b"" if bos is None else after
+        joined = [(before + (after + before).join(texts[run]) + after).decode() for run in _runs(spans, JOINED_BYTES)]
+        ids, _ = self._call(joined)
+        joints = np.flatnonzero(ids == self._joint_id)
+        if bos is not None:
+            ids[joints[::2]], joints = bos, joints[1::2]
+        if eos is None:
+            return np.delete(ids, joints), np.concatenate([[0], joints - np.arange(len(joints))])
+        ids[joints] = eos
+        return ids, np.concatenate([[0], joints + 1])
 
     def _call(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         try:
-            return self._library.encode(texts)
+            return self._library.encode(texts, self.dtype if self._joint_id < 1 << 16 else np.dtype("<u4"))
         except MemoryError:
             raise
         except Exception as error:  # the library raises no narrower class

@@ -86,7 +86,8 @@ def test_a_long_text_is_cut_without_changing_ids(tmp_path, monkeypatch, write):
     texts = ["hi", "hi  hi\n\n\nhi，中 hi's " * 2000, "", "h" * 9000, " hi" * 5000]
     encoder = load(folder)
     assert len(encoder._cut_long_texts(Spans.of(texts))[0]) > 40
-    assert rows(encoder, texts) == library_rows(folder, texts)
+    bos, eos = encoder.vocabulary.bos, encoder.vocabulary.eos
+    assert rows(encoder, texts, wrap=True) == [[bos, *ids, eos] for ids in library_rows(folder, texts)]
 
 
 def test_a_cut_that_would_change_ids_is_not_made(tmp_path, monkeypatch):
