@@ -1,9 +1,9 @@
 """Hugging Face tokenizer.json files, through `tokenizers`.
 
 Special tokens are renamed to random aliases, so no text can spell one, while a chat template still can. No id depends
-on the aliases. Where the tokenizer allows, short texts go to the library joined by one more such token, since a call for
-each short text costs more than encoding it. The library gets about a megabyte at a time, as 0.23 needs a hundred times
-that in memory, and a longer text is cut where that changes no id.
+on the aliases. Where the tokenizer allows, short texts go to the library joined by one more such token, since fetching
+each one's ids apart costs more than encoding it. The library gets about a megabyte at a time, as 0.23 needs a hundred
+times that in memory, and a longer text is cut where that changes no id.
 """
 
 import re

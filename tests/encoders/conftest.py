@@ -3,12 +3,13 @@ from pathlib import Path
 
 import pytest
 import zstandard
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 
 def download(hub_id):
-    hf_hub_download(hub_id, "tokenizer_config.json")
-    return Path(hf_hub_download(hub_id, "tokenizer.json")).parent
+    names = ("tokenizer.json", "tokenizer_config.json")
+    files = [try_to_load_from_cache(hub_id, name) or hf_hub_download(hub_id, name) for name in names]
+    return Path(files[0]).parent
 
 
 @pytest.fixture(scope="session")
