@@ -3,18 +3,20 @@
 A format only has to say where its records end.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from stages.readers import parts
+from stages.readers import parts, scanners, utf8
 from stages.readers.parts import File
 from stages.spans import Spans
 
 # A stream's chunks, each with the places in it just past the end of a record.
 Scanned = Iterable[tuple[np.ndarray, np.ndarray]]
-LF, CR, SPACE = b"\n\r "
+LF, CR = b"\n\r"
+WHITESPACE = re.compile(rb"[ \t\r\n]*")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class Block:
 
     def line_at(self, offset: int) -> int:
         return self.line + count_lines(self.data[:offset]) + 1
+
+    def first_text_line(self, offset: int) -> int:
+        """The line of the first byte from `offset` on that is not white space."""
+        space = WHITESPACE.match(self.data.data, offset)
+        return self.line_at(space.end() if space else offset)
 
     def records(self, closer: int | None = None) -> Iterator[Spans]:
         """Batches of raw records, each without its last `closer` bytes or, by default, without its line end."""
@@ -48,73 +55,46 @@ class Block:
 
 
 def count_lines(data: np.ndarray) -> int:
-    return int(np.count_nonzero(data == LF))
-
-
-def line_ends(chunk: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(chunk == LF) + 1
-
-
-def lines(chunks: Iterable[bytes]) -> Scanned:
-    for chunk in chunks:
-        data = np.frombuffer(chunk, np.uint8)
-        yield data, line_ends(data)
+    return scanners.count_lf(utf8.read_only(data))
 
 
 def cut_blocks(file: File, scanned: Scanned, *, line: int = 0, hint: str = "") -> Iterator[Block]:
     """A block ends with the first record that brings it to `PART_BYTES`. There is always at least one."""
-    pieces: list[np.ndarray] = []
-    ends: list[np.ndarray] = []
-    size = 0  # of `pieces`
-    dropped = 0  # bytes left out of `pieces`, from records too large to keep
+    kept, edges = bytearray(), [np.zeros(1, np.int64)]
+    dropped = 0  # bytes left out of `kept`, from a record too large to hold
     open_bytes = 0  # of the record that has not ended yet
     lines_read, first = line, 0
 
     def block(unclosed: bool = False) -> Block:
-        data = pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, np.uint8), *pieces])
-        return Block(data, np.concatenate([np.zeros(1, np.int64), *ends]), line, unclosed, first)
+        return Block(np.frombuffer(kept, np.uint8), np.concatenate(edges), line, unclosed, first)
 
-    for data, found in scanned:
+    for data, ends in scanned:
         if open_bytes > file.settings.max_record_bytes + 2:  # a closing CRLF does not count
             if file.settings.on_error != "skip":
-                raise file.bad_record(
-                    f"line {line + _lines_before(pieces, size - open_bytes) + 1}",
-                    f"{parts.too_large(file.settings)}{hint}",
-                )
-            if not len(found):  # what is kept of the record is enough to have it skipped
+                place = block().first_text_line(len(kept) - open_bytes)
+                raise file.bad_record(f"line {place}", f"{parts.too_large(file.settings)}{hint}")
+            if not len(ends):  # what is kept of the record is enough to have it skipped
                 dropped += len(data)
                 lines_read += count_lines(data)
                 continue
-        while (full := int(np.searchsorted(found, parts.PART_BYTES - size - dropped))) < len(found):
-            end = int(found[full])
-            pieces.append(data[:end])
-            ends.append(found[: full + 1] + size)
+        while (full := int(np.searchsorted(ends, parts.PART_BYTES - len(kept) - dropped))) < len(ends):
+            end = int(ends[full])
+            edges.append(ends[: full + 1] + len(kept))
+            kept += data[:end].data
             lines_read += count_lines(data[:end])
             done = block()
-            pieces, ends, size, dropped, open_bytes = [], [], 0, 0, 0
+            kept, edges, dropped, open_bytes = bytearray(), edges[:1], 0, 0
             line, first = lines_read, first + len(done.edges) - 1
-            data, found = data[end:], found[full + 1 :] - end
+            data, ends = data[end:], ends[full + 1 :] - end
             yield done
-        pieces.append(data)
-        ends.append(found + size)
-        size += len(data)
+        edges.append(ends + len(kept))
+        kept += data.data
         lines_read += count_lines(data)
-        open_bytes = len(data) - int(found[-1]) if len(found) else open_bytes + len(data)
+        open_bytes = len(data) - int(ends[-1]) if len(ends) else open_bytes + len(data)
     if open_bytes:
-        ends.append(np.array([size], np.int64))
-    if size or not first:
+        edges.append(np.array([len(kept)], np.int64))
+    if kept or not first:
         yield block(unclosed=open_bytes > 0)
-
-
-def _lines_before(pieces: list[np.ndarray], offset: int) -> int:
-    """The line ends before the first text at or after `offset`, counted without joining the pieces."""
-    count = 0
-    for piece in pieces:
-        if offset < len(piece):
-            return count + count_lines(piece[: offset + int(np.argmax(piece[offset:] > SPACE))])
-        count += count_lines(piece)
-        offset -= len(piece)
-    return count
 
 
 def batches(edges: np.ndarray) -> Iterator[tuple[int, int]]:

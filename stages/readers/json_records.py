@@ -59,7 +59,7 @@ def cut(file: File) -> Iterator[Part]:
         values = scanners.scanned(text.chunks, scanners.json_items, scanners.VALUES)
         bodies = blocks.cut_blocks(file, values, hint=SPLIT_HINT)
     elif text.offset is None:
-        bodies = blocks.cut_blocks(file, blocks.lines(text.chunks), hint=SPLIT_HINT)
+        bodies = blocks.cut_blocks(file, scanners.scanned(text.chunks, scanners.lines), hint=SPLIT_HINT)
     else:
         bodies = _ranges(file, text.offset)
     found = {"format": "jsonl" if layout == "lines" else "json", "layout": layout, **text.found}
@@ -109,8 +109,9 @@ def _block(part: Part) -> Block:
     data = np.fromfile(part.file.path, np.uint8, body.stop - body.start, offset=body.start)
     if len(data) < body.stop - body.start:
         raise part.file.error("the file became shorter while it was read. Run again once it is complete.")
-    step = parts.BATCH_BYTES
-    edges = [np.zeros(1, np.int64), *(blocks.line_ends(data[at : at + step]) + at for at in range(0, len(data), step))]
+    offsets, view = range(0, len(data), parts.BATCH_BYTES), data.data.toreadonly()
+    scanned = scanners.scanned((view[at : at + offsets.step] for at in offsets), scanners.lines)
+    edges = [np.zeros(1, np.int64), *(at + ends for at, (_, ends) in zip(offsets, scanned, strict=True))]
     if len(data) and data[-1] != blocks.LF:
         edges.append(np.array([len(data)]))
     return Block(data, np.concatenate(edges), 0, body.unclosed)
@@ -180,10 +181,8 @@ def _stripped(view: memoryview) -> bytes:
 
 
 def _line(part: Part, block: Block, start: int) -> int:
-    """The line of the first byte from `start` on that is not white space."""
-    space = re.compile(rb"[ \t\r\n]*" if part.found["layout"] != "lines" else b"").match(block.data.data, start)
     before = _lines_before(part.file, part.body.start) if isinstance(part.body, Range) else 0
-    return before + block.line_at(space.end() if space else start)
+    return before + block.first_text_line(start)
 
 
 def locate(part: Part, number: int) -> str:

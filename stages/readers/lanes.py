@@ -1,5 +1,6 @@
-"""Vector steps through the inside of a JSON string, for kernels. The caller makes sure that `LANES` bytes are there."""
+"""Vector steps through text, for kernels. The caller makes sure that `LANES` bytes are there."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ from numba.extending import intrinsic
 
 LANES = 32
 _VECTOR = ir.VectorType(ir.IntType(8), LANES)
+Stops = tuple[tuple[str, str], ...]  # comparisons with a character, any of which stops a run
+_ENDS_PLAIN = (("==", '"'), ("==", "\\"), ("<", " "))
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, array: int) -> Any:
@@ -17,32 +20,35 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, array: 
     return builder.bitcast(builder.gep(data, [arguments[array + 1]]), _VECTOR.as_pointer())
 
 
-def _count_plain(builder: Any, lanes: Any) -> Any:
-    quote, backslash, control = (
-        builder.icmp_unsigned(test, lanes, ir.Constant(_VECTOR, [ord(character)] * LANES))
-        for test, character in (("==", '"'), ("==", "\\"), ("<", " "))
-    )
-    special = builder.bitcast(builder.or_(builder.or_(quote, backslash), control), ir.IntType(LANES))
-    return builder.zext(builder.cttz(special, ir.IntType(1)(0)), ir.IntType(64))
+def _count_before(builder: Any, lanes: Any, stops: Stops) -> Any:
+    hits = (builder.icmp_unsigned(test, lanes, ir.Constant(_VECTOR, [ord(byte)] * LANES)) for test, byte in stops)
+    bits = builder.bitcast(functools.reduce(builder.or_, hits), ir.IntType(LANES))
+    return builder.zext(builder.cttz(bits, ir.IntType(1)(0)), ir.IntType(64))
 
 
-def _plain_run(typing_context: Any, source: Any, start: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _count_plain(builder, builder.load(_address(context, builder, signature, arguments, 0), align=1))
+def _run_to(stops: Stops) -> Callable[[Any, int], int]:
+    def run(typing_context: Any, source: Any, start: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            lanes = builder.load(_address(context, builder, signature, arguments, 0), align=1)
+            return _count_before(builder, lanes, stops)
 
-    return types.int64(source, types.int64), generate
+        return types.int64(source, types.int64), generate
+
+    return intrinsic(run)
 
 
 def _copy_plain_run(typing_context: Any, source: Any, start: Any, target: Any, place: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = builder.load(_address(context, builder, signature, arguments, 0), align=1)
         builder.store(lanes, _address(context, builder, signature, arguments, 2), align=1)
-        return _count_plain(builder, lanes)
+        return _count_before(builder, lanes, _ENDS_PLAIN)
 
     return types.int64(source, types.int64, target, types.int64), generate
 
 
 # How many of the `LANES` bytes from `source[start]` come before the first quote, backslash or control character.
-plain_run: Callable[[Any, int], int] = intrinsic(_plain_run)
+plain_run = _run_to(_ENDS_PLAIN)
 # The same, and copies all `LANES` bytes to `target[place]`.
 copy_plain_run: Callable[[Any, int, Any, int], int] = intrinsic(_copy_plain_run)
+# How many come before the first LF.
+run_to_lf = _run_to((("==", "\n"),))

@@ -20,7 +20,7 @@ def cut(file: File) -> Iterator[Part]:
     chunks = _with_lf(text.chunks)
     scanned: blocks.Scanned
     if file.settings.split_by == "line":
-        scanned = blocks.lines(chunks)
+        scanned = scanners.scanned(chunks, scanners.lines)
     elif file.settings.split_by == "blank-line":
         scanned = scanners.scanned(chunks, scanners.blank_lines)
     else:

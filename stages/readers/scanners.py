@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from stages.jit import kernel
-from stages.readers.lanes import LANES, plain_run
+from stages.readers.lanes import LANES, plain_run, run_to_lf
 
 TAB, LF, CR, SPACE, QUOTE, COMMA, COLON, BACKSLASH = b'\t\n\r ",:\\'
 OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
@@ -17,14 +17,40 @@ ELEMENTS, VALUES, ONE_ITEM = range(3)
 
 
 def scanned(
-    chunks: Iterable[bytes], scan: Callable[..., int], *options: int
+    chunks: Iterable[bytes | memoryview], scan: Callable[..., int], *options: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each chunk with the record ends in it."""
-    state = np.zeros(3, np.int64)
+    state, ends = np.zeros(3, np.int64), np.empty(0, np.int64)
     for chunk in chunks:
         data = np.frombuffer(chunk, np.uint8)
-        ends = np.empty(len(data), np.int64)
+        if len(ends) < len(data):
+            ends = np.empty(len(data), np.int64)
         yield data, ends[: scan(data, state, ends, *options)].copy()
+
+
+@kernel
+def count_lf(data: np.ndarray) -> int:
+    count = i = 0
+    while i + LANES <= len(data):
+        run = run_to_lf(data, i)
+        count += run < LANES
+        i += min(run + 1, LANES)
+    for byte in data[i:]:
+        count += byte == LF
+    return count
+
+
+@kernel
+def lines(data: np.ndarray, state: np.ndarray, ends: np.ndarray) -> int:
+    count = i = 0
+    while i < len(data):
+        run = run_to_lf(data, i) if i + LANES <= len(data) else 0
+        i += run
+        if run < LANES:
+            ends[count] = i + 1
+            count += data[i] == LF
+            i += 1
+    return count
 
 
 @kernel

@@ -59,7 +59,6 @@ def resolve(settings: ReadSettings, name: str) -> ReadSettings:
         settings,
         format=format,
         split_by=(settings.split_by or ("file" if format == "md" else "line")) if format in ("txt", "md") else None,
-        delimiter="\t" if format == "tsv" and settings.delimiter is None else settings.delimiter,
         encoding=None if settings.encoding is None else _codec(settings.encoding),
     )
     _check(resolved, name)

@@ -13,7 +13,6 @@ from stages.readers.decoding import HEAD_BYTES, Text, invalid_bytes
 from stages.readers.parts import BadRecord, File
 from stages.readers.settings import ReadSettings
 
-DELIMITERS = ",;\t"
 SAMPLE_ROWS = 100
 MAX_HEADER_ROW = 10_000
 
@@ -52,8 +51,17 @@ def head_rows(head: bytes, delimiter: str) -> Iterator[HeadRow]:
         start = stream.tell()
 
 
+def _delimiters(settings: ReadSettings) -> str:
+    """Those to try. The first stands where nothing tells them apart."""
+    if settings.delimiter is not None:
+        return settings.delimiter
+    if settings.format == "tsv":
+        return "\t,;" if settings.header else "\t"
+    return ",;\t"
+
+
 def layout_of(file: File, text: Text) -> Layout:
-    delimiters = file.settings.delimiter or DELIMITERS
+    delimiters = _delimiters(file.settings)
     if not text.head.strip() and len(text.head) < HEAD_BYTES:
         return Layout(delimiters[0], (), has_lf=True)
     return (_with_header if file.settings.header else _without_header)(file, text, delimiters)
@@ -84,21 +92,21 @@ def _layout_at(head: bytes, delimiter: str, header_row: int) -> Layout:
     rows = head_rows(head, delimiter)
     lines = [row.line for row in itertools.islice(rows, header_row)]
     first = next((row.line for row in rows if any(row.cells)), "")
-    spaced = delimiter != " " and _is_spaced(lines[-1], delimiter) and _is_spaced(first, delimiter)
+    spaced = delimiter != " " and f"{delimiter} " in lines[-1] and _is_spaced(lines[-1] + first, delimiter)
     names = next(csv.reader(io.StringIO(lines[-1], newline=""), delimiter=delimiter, skipinitialspace=spaced))
     start = len("".join(lines).encode(errors="surrogateescape"))
     return Layout(delimiter, tuple(names), b"\n" in head, header_row, start, head.count(b"\n", 0, start), spaced)
 
 
-def _is_spaced(line: str, delimiter: str) -> bool:
-    """Whether a space follows every delimiter outside quotes, as in `id, text`."""
-    bare = re.sub(r'"[^"]*"', '""', line)
-    return 0 < bare.count(delimiter) == bare.count(f"{delimiter} ")
+def _is_spaced(text: str, delimiter: str) -> bool:
+    """Whether every cell after a delimiter opens with a space, as in `id, text`, or with a quote."""
+    cells = re.sub(r'"[^"]*"', '""', text).split(delimiter)
+    return all(cell.startswith((" ", '"')) for cell in cells[1:])
 
 
 def likely_table(text: Text, settings: ReadSettings) -> tuple[str, list[str], list[list[str]]]:
     """For messages and suggestions: the delimiter that splits the most rows alike, the header, and some rows."""
-    samples = {delimiter: _sample(text.head, delimiter) for delimiter in settings.delimiter or DELIMITERS}
+    samples = {delimiter: _sample(text.head, delimiter) for delimiter in _delimiters(settings)}
     tables = {}
     for delimiter, rows in samples.items():
         widths = [len(cells) for cells in rows]

@@ -34,7 +34,13 @@ def test_a_space_after_every_delimiter_belongs_to_it(write):
     result = read(write("a.csv", '"id", "text"\n1, a\n2, " b,\nc"\n'))
     assert (result.flat, result.found["delimiter"]) == (["a", " b,\nc"], ", ")
     assert read(write("a.csv", "id, text\n1,a\n2, b\n")).flat == ["a", " b"]
+    assert read(write("a.csv", 'id, text\n1,"a"\n2, b\n')).flat == ["a", "b"]
     assert read(write("a.csv", "id,text\n1, a\n")).flat == [" a"]
+
+
+def test_tsv_prefers_tabs(write):
+    assert read(write("a.tsv", "text\na, b\n")).flat == read(write("a.tsv", "a, b\n"), header=False).flat == ["a, b"]
+    assert read(write("a.tsv", "id;text\n1;a, b\n")).flat == ["a, b"]
 
 
 def test_a_long_cell_and_instructions(write):

@@ -134,7 +134,7 @@ def test_a_missing_file_is_bad_input(tmp_path):
     ("name", "expected"),
     [
         ("x.y/a.JSONL.Zst", {"format": "jsonl"}),
-        ("a.TSV", {"format": "tsv", "delimiter": "\t"}),
+        ("a.TSV", {"format": "tsv"}),
         ("a.txt.gz", {"format": "txt", "split_by": "line"}),
         ("a.md", {"format": "md", "split_by": "file"}),
         ("a.csv/data", {}),
