@@ -58,42 +58,65 @@ def count_lines(data: np.ndarray) -> int:
     return scanners.count_lf(utf8.read_only(data))
 
 
+class _Buffer:
+    """Gathers chunks while they are still in the cache. A growing `bytearray` spends more on page faults."""
+
+    def __init__(self) -> None:
+        self._room = np.empty(0, np.uint8)
+        self.size = 0
+
+    @property
+    def data(self) -> np.ndarray:
+        return self._room[: self.size]
+
+    def add(self, chunk: np.ndarray) -> None:
+        stop = self.size + len(chunk)
+        if not self.size:  # a small file is never copied
+            self._room = chunk
+        elif len(chunk):
+            if stop > len(self._room):
+                held, self._room = self.data, np.empty(max(2 * stop, parts.PART_BYTES * 5 // 4), np.uint8)
+                self._room[: self.size] = held
+            self._room[self.size : stop] = chunk
+        self.size = stop
+
+
 def cut_blocks(file: File, scanned: Scanned, *, line: int = 0, hint: str = "") -> Iterator[Block]:
     """A block ends with the first record that brings it to `PART_BYTES`. There is always at least one."""
-    kept, edges = bytearray(), [np.zeros(1, np.int64)]
+    kept, edges = _Buffer(), [np.zeros(1, np.int64)]
     dropped = 0  # bytes left out of `kept`, from a record too large to hold
     open_bytes = 0  # of the record that has not ended yet
     lines_read, first = line, 0
 
     def block(unclosed: bool = False) -> Block:
-        return Block(np.frombuffer(kept, np.uint8), np.concatenate(edges), line, unclosed, first)
+        return Block(kept.data, np.concatenate(edges), line, unclosed, first)
 
     for data, ends in scanned:
         if open_bytes > file.settings.max_record_bytes + 2:  # a closing CRLF does not count
             if file.settings.on_error != "skip":
-                place = block().first_text_line(len(kept) - open_bytes)
+                place = block().first_text_line(kept.size - open_bytes)
                 raise file.bad_record(f"line {place}", f"{parts.too_large(file.settings)}{hint}")
             if not len(ends):  # what is kept of the record is enough to have it skipped
                 dropped += len(data)
                 lines_read += count_lines(data)
                 continue
-        while (full := int(np.searchsorted(ends, parts.PART_BYTES - len(kept) - dropped))) < len(ends):
+        while (full := int(np.searchsorted(ends, parts.PART_BYTES - kept.size - dropped))) < len(ends):
             end = int(ends[full])
-            edges.append(ends[: full + 1] + len(kept))
-            kept += data[:end].data
+            edges.append(ends[: full + 1] + kept.size)
+            kept.add(data[:end])
             lines_read += count_lines(data[:end])
             done = block()
-            kept, edges, dropped, open_bytes = bytearray(), edges[:1], 0, 0
+            kept, edges, dropped, open_bytes = _Buffer(), edges[:1], 0, 0
             line, first = lines_read, first + len(done.edges) - 1
             data, ends = data[end:], ends[full + 1 :] - end
             yield done
-        edges.append(ends + len(kept))
-        kept += data.data
+        edges.append(ends + kept.size)
+        kept.add(data)
         lines_read += count_lines(data)
         open_bytes = len(data) - int(ends[-1]) if len(ends) else open_bytes + len(data)
     if open_bytes:
-        edges.append(np.array([len(kept)], np.int64))
-    if kept or not first:
+        edges.append(np.array([kept.size], np.int64))
+    if kept.size or not first:
         yield block(unclosed=open_bytes > 0)
 
 

@@ -10,7 +10,7 @@ from stages.readers import files
 from stages.readers.records import Tally
 from stages.readers.settings import ReadSettings, resolve
 
-MEMORY = 1536 << 20
+MEMORY = 1 << 30
 SECONDS = 120  # room for compiling the kernels on a slow machine
 
 

@@ -34,14 +34,14 @@ def one_zstd_frame(before, size):
 def outcomes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
     run, low = b"x" * MIB, {"max_record_bytes": 8 * MIB}
-    repeats = pa.DictionaryArray.from_arrays(np.zeros(1700, np.int32), [run.decode()])
+    repeats = pa.DictionaryArray.from_arrays(np.zeros(1100, np.int32), [run.decode()])
     cases = {
         "line.jsonl.zst": (one_zstd_frame(b'{"text": "a"}\n{"text": "', 1 << 36), {}),
         **{f"line.txt.{kind}": (bomb(kind, b"a\n", run, 4096, b""), low) for kind in COMPRESSORS},
         "element.json.zst": (one_zstd_frame(b'[{"text": "a"},\n{"text": "', 1 << 36), low),
         "cell.csv.zst": (one_zstd_frame(b'text\n"', 1 << 36), low),
         "sparse.jsonl": (b'{"text": "a"}\n{"text": "', {}),
-        "skip.jsonl.zst": (bomb("zst", b'{"text": "', run, 1700, b'"}\n{"text": "a"}'), {**low, "on_error": "skip"}),
+        "skip.jsonl.zst": (bomb("zst", b'{"text": "', run, 1100, b'"}\n{"text": "a"}'), {**low, "on_error": "skip"}),
         "deep.jsonl.zst": (bomb("zst", b'{"text": "a", "x": ', b"[" * MIB, 20, b"\n"), {}),
         "array.json.zst": (bomb("zst", b"[", b'{"text": "%s"},' % run, 2100, b'{"text": "a"}]'), {}),
         "repeats.parquet": (table_bytes(pa.table({"text": repeats}), "parquet", store_schema=False), {}),
@@ -79,7 +79,7 @@ def test_a_json_array_over_2_gib_streams(outcomes):
 
 
 def test_a_dictionary_that_expands_hugely_streams(outcomes):
-    assert outcomes["repeats.parquet"] == {"bytes": 1700 * MIB, "records": 1700, "skipped": 0, "parts": 107}
+    assert outcomes["repeats.parquet"] == {"bytes": 1100 * MIB, "records": 1100, "skipped": 0, "parts": 69}
 
 
 def test_a_giant_row_group_is_never_held_whole(tmp_path, small):
