@@ -29,4 +29,6 @@ class Spans:
 
     def strings(self) -> list[str]:
         view = self.data.data
-        return [str(view[start:end], "utf-8") for start, end in zip(self.starts.tolist(), self.ends.tolist(), strict=True)]
+        return [
+            str(view[start:end], "utf-8") for start, end in zip(self.starts.tolist(), self.ends.tolist(), strict=True)
+        ]

@@ -1,0 +1,79 @@
+"""Running a function on every part of some input files.
+
+Parts are cut by a fixed rule. Who does the cutting is only a matter of speed: a file that is small beside the work
+still to do goes to one worker whole, and any other is cut here so that all workers share it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from stages import raw
+from stages.errors import InputError
+from stages.inputs import InputFile
+from stages.readers.settings import ReadSettings
+from stages.stage import Work
+
+R = TypeVar("R")
+_SMALL_FILE_BYTES = 1 << 20
+_FILES_PER_WORKER = 8
+
+
+@dataclass(frozen=True)
+class FileJob(Generic[R]):
+    file: InputFile
+    settings: ReadSettings
+    function: Callable[[Any], R]  # takes a part
+    skip: frozenset[int] = frozenset()  # parts that are done already
+
+    def parts(self) -> Iterator[Any]:
+        if self.settings.unit == "tokens":
+            parts: Iterator[Any] = raw.cut(self.file)
+        else:
+            from stages.readers.files import cut
+
+            parts = cut(self.file.path, self.file.name, self.settings)
+        return (part for part in parts if part.index not in self.skip)
+
+
+@dataclass(frozen=True)
+class _Task(Generic[R]):
+    number: int
+    job: FileJob[R]
+    part: Any | None  # None for the whole file
+
+
+def _run(task: _Task[R]) -> tuple[int, float, list[R]]:
+    job = task.job
+    results = [job.function(part) for part in (job.parts() if task.part is None else [task.part])]
+    job.file.check_unchanged()
+    return task.number, 1.0 if task.part is None or task.part.last else task.part.progress, results
+
+
+def _tasks(jobs: Sequence[FileJob[R]], workers: int) -> Iterator[_Task[R]]:
+    bytes_left = sum(job.file.pin.size for job in jobs)
+    for number, job in enumerate(jobs):
+        size = job.file.pin.size
+        if size <= max(_SMALL_FILE_BYTES, bytes_left // (_FILES_PER_WORKER * workers)):
+            yield _Task(number, job, None)
+        else:
+            yield from (_Task(number, job, part) for part in job.parts())
+        bytes_left -= size
+
+
+def map_parts(jobs: Sequence[FileJob[R]], work: Work) -> list[list[R]]:
+    """For each job, the results of its parts in order. Progress is counted in bytes of input."""
+    results: list[list[R]] = [[] for _ in jobs]
+    starts = [0]
+    for job in jobs:
+        starts.append(starts[-1] + job.file.pin.size)
+    work.progress(0, starts[-1])
+    try:
+        for number, fraction, done in work.executor.map(_run, _tasks(jobs, work.executor.workers)):
+            results[number] += done
+            work.progress(starts[number] + int(fraction * jobs[number].file.pin.size), starts[-1])
+    except (InputError, OSError):
+        for job in jobs:  # a file that is being rewritten looks damaged, and that is the wrong thing to report
+            job.file.check_unchanged()
+        raise
+    return results

@@ -1,0 +1,63 @@
+"""SHA-256 pins of files and of JSON values. Light to import."""
+
+import hashlib
+import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+FORMAT = 1  # of recipes, locks and artifacts
+
+
+class Pin(msgspec.Struct, frozen=True):
+    size: int
+    sha256: str
+
+
+def pin_bytes(data: bytes) -> Pin:
+    return Pin(len(data), hashlib.sha256(data).hexdigest())
+
+
+def pin_file(path: Path) -> Pin:
+    with path.open("rb", buffering=0) as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        return Pin(file.tell(), sha256)
+
+
+_fields = cache(msgspec.structs.fields)
+
+
+def without_defaults(value: Any) -> Any:
+    """Settings as plain data, less those equal to their default. msgspec's own test is one of identity, which a
+    default that is spelled out, or that has been through a pickle, fails."""
+    if isinstance(value, msgspec.Struct):
+        return {
+            field.encode_name: without_defaults(item)
+            for field in _fields(type(value))
+            if (item := getattr(value, field.name))
+            != (field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory())
+        }
+    if isinstance(value, dict):
+        return {key: without_defaults(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_defaults(item) for item in value]
+    return msgspec.to_builtins(value)
+
+
+def to_json(value: Any) -> bytes:
+    """The stored form of a value. The standard library writes it, since its spelling of floats is stable."""
+    return json.dumps(msgspec.to_builtins(value), sort_keys=True, ensure_ascii=False, indent=1).encode() + b"\n"
+
+
+def digest_of(value: Any) -> str:
+    compact = json.dumps(msgspec.to_builtins(value), sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+    return hashlib.sha256(compact.encode()).hexdigest()
+
+
+def stamp_of(path: Path) -> str:
+    """What changes whenever a file does. Unlike mtime, ctime cannot be set back."""
+    status = os.stat(path)
+    return f"{status.st_size}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"

@@ -1,0 +1,66 @@
+"""What all stages have in common: a key made from content, and a `build` that fills a draft."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from stages.manifests import Manifest, Record
+from stages.pins import FORMAT, digest_of, without_defaults
+from stages.store import Draft
+
+M = TypeVar("M", bound=Manifest)
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Executor(Protocol):
+    """An ordered map. Functions and tasks are picklable, and tasks are drawn only as workers can take them."""
+
+    workers: int
+
+    def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]: ...
+
+
+@dataclass(frozen=True)
+class Work:
+    """Where a stage writes, who runs its tasks, and whom it tells of progress."""
+
+    draft: Draft
+    executor: Executor
+    progress: Callable[[int, int], None] = lambda done, total: None
+
+
+def header(revision: int, request: Record, inputs: list[str]) -> dict[str, Any]:
+    """The fields of a manifest that are known before the work is done."""
+    return {"format": FORMAT, "revision": revision, "request": without_defaults(request), "inputs": inputs}
+
+
+def key_of(stage: str, header: dict[str, Any]) -> str:
+    return digest_of({"stage": stage, **header})[:32]
+
+
+class Stage(ABC, Generic[M]):
+    NAME: ClassVar[str]
+    REVISION: ClassVar[int]  # a rule that changes the bytes gets a new one, and the old one stays for old locks
+    request: Record
+
+    @abstractmethod
+    def inputs(self) -> list[str]:
+        """The content digest of everything that it reads."""
+
+    @abstractmethod
+    def build(self, work: Work) -> M: ...
+
+    def allows(self, manifest: M) -> bool:
+        """Whether a stored result keeps to the limits that are no part of the key. If not, `build` will say why."""
+        return True
+
+    @cached_property
+    def header(self) -> dict[str, Any]:
+        return header(self.REVISION, self.request, self.inputs())
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(self.NAME, self.header)

@@ -1,0 +1,129 @@
+"""The folder of artifacts. Each is written in `tmp/`, synced, and then renamed to `STAGE/KEY`. Light to import."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from stages.durable import sync_folder, write_synced
+from stages.manifests import Manifest, TokensManifest, decode_manifest, encode_manifest
+from stages.pins import Pin, pin_bytes
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import DTypeLike
+
+    from stages.npy import ArrayWriter
+
+M = TypeVar("M", bound=Manifest, covariant=True)
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Artifact(Generic[M]):
+    folder: Path
+    manifest: M
+    pin: Pin  # of the manifest, which pins all the rest
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    def shard_folder(self, key: str) -> Path:
+        return self.folder.parents[1] / "shards" / key
+
+    def files(self) -> dict[Path, Pin]:
+        """Every file that belongs to it, the manifest last."""
+        pins = {self.folder / name: pin for name, pin in self.manifest.files.items()}
+        if isinstance(self.manifest, TokensManifest):
+            for shard in self.manifest.shards:
+                folder = self.shard_folder(shard.key)
+                pins.update((folder / name, pin) for name, pin in shard.files.items())
+        return pins | {self.folder / MANIFEST: self.pin}
+
+    def array(self, name: str, *, random: bool = False) -> "np.ndarray":
+        from stages import npy
+
+        return npy.load(self.folder / name, random=random)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An artifact in the making. Workers may write into it."""
+
+    folder: Path
+    rehearsal: bool
+
+    def writer(self, name: str, dtype: "DTypeLike", length: int, *, bulk: bool = False) -> "ArrayWriter":
+        """`bulk` marks a large file that no later stage reads. A rehearsal hashes it and stores nothing."""
+        from stages.npy import ArrayWriter
+
+        return ArrayWriter(None if bulk and self.rehearsal else self.folder / name, dtype, length)
+
+    def write(self, name: str, array: "np.ndarray", *, bulk: bool = False) -> Pin:
+        writer = self.writer(name, array.dtype.newbyteorder("<"), len(array), bulk=bulk)
+        writer.write(array)
+        return writer.finish()
+
+    def seal(self, manifest: Manifest) -> Pin:
+        data = encode_manifest(manifest)
+        write_synced(self.folder / MANIFEST, data)
+        return pin_bytes(data)
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+    rehearsal: bool = False  # the scratch store of `verify`
+
+    @property
+    def tmp(self) -> Path:
+        return self.root / "tmp"
+
+    def folder(self, stage: str, key: str) -> Path:
+        return self.root / stage / key
+
+    def keys(self, stage: str) -> list[str]:
+        folder = self.root / stage
+        return sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
+
+    def read(self, stage: str, key: str, sha256: str | None = None) -> Artifact[Manifest] | None:
+        """The artifact, if its manifest is whole and has the given digest. Its other files are not looked at."""
+        folder = self.folder(stage, key)
+        try:
+            data = (folder / MANIFEST).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        pin = pin_bytes(data)
+        if sha256 not in (None, pin.sha256):
+            return None
+        manifest = decode_manifest(data, pinned=sha256 is not None)
+        return None if manifest is None else Artifact(folder, manifest, pin)
+
+    @contextmanager
+    def draft(self) -> Iterator[Draft]:
+        folder = self.tmp / secrets.token_hex(8)
+        folder.mkdir(parents=True)
+        try:
+            yield Draft(folder, self.rehearsal)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def publish(self, draft: Draft, stage: str, key: str) -> Path:
+        """Move a sealed draft into place. The caller has made sure that nothing good stands there."""
+        folder = self.folder(stage, key)
+        sync_folder(draft.folder)
+        folder.parent.mkdir(exist_ok=True)
+        self.discard(folder)
+        draft.folder.rename(folder)
+        sync_folder(folder.parent)
+        return folder
+
+    def discard(self, folder: Path) -> None:
+        """Remove an artifact in one step, so that a crash cannot leave a part of it."""
+        if folder.exists():
+            with self.draft() as trash:
+                folder.rename(trash.folder / folder.name)
