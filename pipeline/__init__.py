@@ -1,0 +1,21 @@
+"""Deterministic data preparation for language-model training. Only the names in `__all__` are public."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from stages.errors import InputError, MismatchError, PipelineError
+
+if TYPE_CHECKING:
+    from pipeline.data.open import open_arm
+    from pipeline.data.receipt import Receipt
+
+__all__ = ["InputError", "MismatchError", "PipelineError", "Receipt", "open_arm"]
+
+# Imported on first use, since most commands need no NumPy.
+_LAZY = {"open_arm": "pipeline.data.open", "Receipt": "pipeline.data.receipt"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

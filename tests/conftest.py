@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.projects import cli, make_golden, make_project
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -16,3 +18,17 @@ def shared():
     if not (SHARED / "corpus").is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the real corpus in ../shared")
     return SHARED
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A small synthetic project, not yet built."""
+    return make_project(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def golden(shared, tmp_path_factory):
+    """The project of the real corpus with all its arms built. Tests must leave it as it is."""
+    root = make_golden(tmp_path_factory.mktemp("golden"), shared)
+    cli(root, "prepare", "--all")
+    return root

@@ -1,0 +1,98 @@
+"""The command line. A command parses, calls one function and renders its result, and imports what it needs late."""
+
+import errno
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from pipeline.cli.options import Root, global_root
+from pipeline.cli.output import print_error, print_json
+from stages.errors import PipelineError
+
+INTERRUPTED = 130
+
+app = typer.Typer(name="pipeline", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+# In the order of `--help`.
+for (
+    _name
+) in "init prepare verify train status plan show find diff report compare export push pull clean tokenizer".split():
+    if importlib.util.find_spec(f"pipeline.cli.{_name}"):
+        _module = importlib.import_module(f"pipeline.cli.{_name}")
+        app.add_typer(_module.app, name=_name) if _name == "tokenizer" else app.command()(getattr(_module, _name))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"pipeline {version('epochmap')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    root: Root = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Turn text into the exact rows that a model trains on, and prove it.
+
+    Exit status: 0 for success, 1 for a mismatch with a lock or between things compared, 2 for bad input or usage.
+    """
+    global_root.set(root)
+
+
+def _explain(error: OSError) -> str:
+    advice = {
+        errno.ENOSPC: "Make room, for example with `pipeline clean`, then run the command again. Finished work is kept.",
+        errno.EDQUOT: "Make room, for example with `pipeline clean`, then run the command again. Finished work is kept.",
+        errno.EROFS: "Run the command on a copy that you can write to.",
+        errno.EACCES: "Check the permissions, or run the command on a copy that you can write to.",
+    }.get(error.errno or 0, "Mend that, then run the command again.")
+    place = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes | os.PathLike) else ""
+    return f"{error.strerror or error}{place}.\n{advice}"
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    details: dict[str, Any] = {}
+    try:
+        return app(list(arguments), prog_name="pipeline", standalone_mode=False) or 0
+    except typer.Abort:
+        return INTERRUPTED
+    except PipelineError as error:
+        message, status = str(error), error.exit_code
+        if findings := getattr(error, "findings", None):
+            details["findings"] = findings
+    except OSError as error:
+        message, status = _explain(error), 2
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # the class of usage errors is not public in every typer release
+            raise
+        message, status = error.format_message(), 2
+        if message.startswith("Usage:"):
+            print(message, file=sys.stderr)
+            return status
+        if context := getattr(error, "ctx", None):
+            message += f"\nSee `{context.command_path} --help`."
+    print_error(message)
+    if "--json" in arguments:
+        print_json({"error": message, **details})
+    return status
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    status = run(sys.argv[1:])
+    if status == INTERRUPTED:
+        # Nothing half written is ever visible, so there is no reason to wait for the tasks that still run.
+        print("Interrupted. Finished work is kept.", file=sys.stderr, flush=True)
+        os._exit(status)
+    sys.exit(status)

@@ -1,0 +1,42 @@
+"""Arguments and options that several commands share."""
+
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from pipeline.project import Project
+
+global_root: ContextVar[Path | None] = ContextVar("root", default=None)  # a `--root` given before the command
+
+
+def open_project(root: Path | None) -> "Project":
+    from pipeline.project import Project
+
+    return Project.find(root or global_root.get())
+
+
+def _complete_arm(context: typer.Context, incomplete: str) -> list[str]:
+    from stages.errors import PipelineError
+
+    try:
+        return [name for name in open_project(context.params.get("root")).recipe.arms if name.startswith(incomplete)]
+    except PipelineError:
+        return []
+
+
+Root = Annotated[
+    Path | None,
+    typer.Option("--root", metavar="DIR", help="The project's folder. Default: the nearest at or above this one."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+ArmName = Annotated[str, typer.Argument(metavar="ARM", help="An arm of the recipe.", autocompletion=_complete_arm)]
+ArmNames = Annotated[
+    list[str] | None, typer.Argument(metavar="[ARM]...", help="Arms of the recipe.", autocompletion=_complete_arm)
+]
+Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Tasks to run at once. Default: all cores.")]
+Ray = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run the tasks on this Ray cluster. `local` starts one.")
+]

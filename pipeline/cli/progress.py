@@ -1,0 +1,54 @@
+"""Progress on stderr: a bar with rate and time left at a terminal, and an occasional line in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from pipeline.cli.output import console, inert, say, size
+from pipeline.observer import Observer
+
+_LOG_EVERY_SECONDS = 20
+
+
+def _status(done: int, total: int, seconds: float, unit: str) -> str:
+    def amount(count: float) -> str:
+        return size(count) if unit == "bytes" else f"{count:,.0f} {unit}"
+
+    if not done or not seconds:
+        return f"of {amount(total)}" if total else ""
+    left = timedelta(seconds=round(seconds * (total - done) / done))
+    return f"{done / total:4.0%} of {amount(total)}, {amount(done / seconds)}/s, {left} left"
+
+
+class Display(Observer):
+    @contextmanager
+    def task(self, label: str, unit: str) -> Iterator[Callable[[int, int], None]]:
+        started = time.monotonic()
+        if not sys.stderr.isatty():
+            logged = started
+
+            def log(done: int, total: int) -> None:
+                nonlocal logged
+                if time.monotonic() - logged > _LOG_EVERY_SECONDS:
+                    logged = time.monotonic()
+                    say(f"{label}: {_status(done, total, logged - started, unit)}", stderr=True)
+
+            yield log
+            return
+
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        columns = TextColumn("{task.description}", markup=False), BarColumn(24), TextColumn("{task.fields[status]}")
+        with Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(inert(label), total=None, status="")
+            yield lambda done, total: bar.update(
+                task, completed=done, total=total, status=_status(done, total, time.monotonic() - started, unit)
+            )
+
+    def note(self, message: str) -> None:
+        say(message, stderr=True)
+
+    def warn(self, message: str) -> None:
+        say(f"warning: {message}", style="yellow", stderr=True)

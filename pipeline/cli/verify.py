@@ -1,0 +1,64 @@
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from pipeline.cli.options import ArmNames, AsJson, Ray, Root, Workers, open_project
+from pipeline.cli.output import print_json, say, size
+from pipeline.cli.progress import Display
+
+if TYPE_CHECKING:
+    from pipeline.verify import ArmVerdict
+
+_MOST_UNCHECKED_SHOWN = 12
+
+
+def verify(
+    arms: ArmNames = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Only hash what is here, and rebuild nothing.")] = False,
+    sample: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Rebuild N tokenize tasks at random, and all later stages.")
+    ] = None,
+    workers: Workers = None,
+    ray: Ray = None,
+    root: Root = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rebuild in scratch space, and compare with the lock and the artifacts. No ARM: all that have locks."""
+    from pipeline.executors import Engine
+    from pipeline.findings import LockMismatchError
+    from pipeline.verify import verify
+
+    verdict = verify(
+        open_project(root), arms or (), quick=quick, sample=sample, engine=Engine(workers, ray), observer=Display()
+    )
+    errors = [str(LockMismatchError(arm.arm, arm.findings)) for arm in verdict.arms if not arm.ok]
+    if as_json:
+        print_json(msgspec.to_builtins(verdict) | ({"error": "\n".join(errors)} if errors else {}))
+    else:
+        for arm in verdict.arms:
+            _render(arm, verdict.mode)
+        hashed = f"Hashed {verdict.hashed_files:,} files ({size(verdict.hashed_bytes)})."
+        say(f"{hashed} This quick check only hashed, and rebuilt nothing." if quick else hashed)
+    for error in errors:
+        say(error, style="red", stderr=True)
+    raise typer.Exit(0 if verdict.ok else 1)
+
+
+def _render(arm: "ArmVerdict", mode: str) -> None:
+    if not arm.ok:
+        say(f"FAILED  {arm.arm}", style="red")
+        return
+    how = {
+        "quick": "what is here matches the lock" if arm.unchecked else "inputs and artifacts match the lock",
+        "full": f"rebuilt {arm.rebuilt_tokens:,} tokens and all later stages to the locked bytes",
+        "sample": f"rebuilt {arm.rebuilt_tasks:,} of {arm.rebuilt_tasks + arm.hashed_tasks:,} tokenize tasks "
+        f"({arm.rebuilt_tokens:,} tokens) and all later stages; only hashed the other {arm.hashed_tasks:,} "
+        f"({arm.hashed_tokens:,} tokens)",
+    }[mode]
+    say(f"ok  {arm.arm}  {arm.digest[:12]}  {how}", style="green")
+    if mode == "quick":
+        for line in arm.unchecked[:_MOST_UNCHECKED_SHOWN]:
+            say(f"    unchecked: {line}")
+        if more := len(arm.unchecked[_MOST_UNCHECKED_SHOWN:]):
+            say(f"    unchecked: {more:,} more, which `--json` lists")

@@ -1,0 +1,27 @@
+"""The file lock that keeps builds apart. The system releases it when its holder dies, however that happens."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pipeline.observer import Observer
+from stages.store import Store
+
+
+@contextmanager
+def exclusive(store: Store, observer: Observer) -> Iterator[None]:
+    """Hold this to add to the store or remove from it. It first clears away what killed builds left."""
+    from filelock import FileLock, Timeout
+
+    store.root.mkdir(exist_ok=True)
+    lock = FileLock(store.root / "build.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        observer.note("Waiting for another build in this project to end.")
+        lock.acquire()
+    try:
+        shutil.rmtree(store.tmp, ignore_errors=True)
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,100 @@
+"""Ordered maps over tasks. Every executor runs the same task bodies, so the choice changes no byte."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from stages.errors import PipelineError
+from stages.stage import Executor
+from stages.store import Store
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Kernels, Arrow and hashing release the GIL, so a few threads keep their cores busy and start at once. Many would
+# queue for the little that holds it, and then processes repay their second of start-up.
+_MOST_THREADS = 4
+_WORTH_PROCESSES_BYTES = 256 << 20
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Pool:
+    def __init__(self, pool: futures.Executor, workers: int, ahead: int | None = None) -> None:
+        self._pool = pool
+        self.workers = workers
+        self._ahead = ahead or 2 * workers  # a task may carry its text, so few are drawn before their turn
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._pool.shutdown(wait=kind is not KeyboardInterrupt, cancel_futures=True)
+
+    def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+        running: deque[futures.Future[R]] = deque()
+        try:
+            for task in tasks:
+                running.append(self._pool.submit(function, task))
+                while running and (len(running) > self._ahead or running[0].done()):
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        except futures.BrokenExecutor:
+            raise PipelineError(
+                "A worker died, perhaps for lack of memory.\n"
+                "Run the command again, with fewer `--workers` if it recurs. Finished tasks are kept."
+            ) from None
+        except Exception:
+            # No task may still be writing when the caller clears up.
+            futures.wait([future for future in running if not future.cancel()])
+            raise
+
+
+class Threads(_Pool):
+    def __init__(self, workers: int, ahead: int | None = None) -> None:
+        super().__init__(futures.ThreadPoolExecutor(workers), workers, ahead)
+
+
+def _follow_parent() -> None:
+    """In a worker: leave Ctrl-C to the parent, and never outlive it."""
+    import multiprocessing
+    import signal
+    import threading
+
+    def wait_and_exit() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait_and_exit, daemon=True).start()
+
+
+class Processes(_Pool):
+    def __init__(self, workers: int) -> None:
+        import multiprocessing
+
+        pool = futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_follow_parent)
+        super().__init__(pool, workers)
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Where the user wants tasks to run."""
+
+    workers: int | None = None  # all cores unless given
+    ray: str | None = None  # the address of a cluster
+
+    def open(self, store: Store, input_bytes: int) -> AbstractContextManager[Executor]:
+        workers = self.workers or core_count()
+        if workers > _MOST_THREADS and input_bytes >= _WORTH_PROCESSES_BYTES:
+            return Processes(workers)
+        return Threads(workers)

@@ -1,0 +1,127 @@
+"""`prepare`: build what is missing or damaged, and check it against the lock.
+
+With nothing to do it only reads manifests and compares stamps, and imports neither NumPy nor any stage.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from pipeline.artifacts import Place
+from pipeline.cautions import cautions
+from pipeline.digests import Digests
+from pipeline.exclusive import exclusive
+from pipeline.executors import Engine
+from pipeline.findings import LockMismatchError, check_artifacts, lock_edits, source_changes
+from pipeline.inputs import Inputs, find_inputs, total_bytes
+from pipeline.lock import DamagedLockError, Lock, read_lock, write_input_lists, write_lock
+from pipeline.observer import SILENT, Observer
+from pipeline.opened import OpenedArm, open_locked
+from pipeline.project import Project
+from pipeline.recipe.declared import Declared
+from pipeline.recipe.globs import AbsentError
+from stages.errors import PipelineError
+
+if TYPE_CHECKING:
+    from pipeline.build import Builder
+
+
+@dataclass(frozen=True)
+class Prepared:
+    arm: OpenedArm
+    seconds: dict[Place, float]  # of the stages that were built; the others were reused
+    warnings: list[str]
+    wrote_lock: bool = False
+
+
+class _Preparer:
+    def __init__(self, project: Project, engine: Engine, observer: Observer, update: bool) -> None:
+        self.project = project
+        self.engine = engine
+        self.observer = observer
+        self.update = update
+        self.digests = Digests(project.store, observer=observer)
+        self.resources = ExitStack()
+        self._builder: Builder | None = None
+
+    def binding_lock(self, declared: Declared, inputs: Inputs) -> Lock | None:
+        """The lock that the build must match, once it is known that nothing has moved away from it."""
+        lock = None if self.update else read_lock(self.project, declared.name)
+        if lock and (changes := source_changes(self.project, lock, declared, inputs, self.digests)):
+            raise LockMismatchError(declared.name, changes)
+        return lock
+
+    def reuse(self, declared: Declared, lock: Lock) -> OpenedArm | None:
+        artifacts, findings = check_artifacts(self.project, lock, self.digests)
+        if damaged := [finding for finding in findings if finding.kind == "damaged"]:
+            self.observer.note(
+                f"Repairing {damaged[0].file}" + (f" and {len(damaged) - 1:,} more." if damaged[1:] else ".")
+            )
+        return None if findings else OpenedArm(self.project, declared, lock, artifacts)
+
+    def builder(self, inputs: Inputs) -> "Builder":
+        """Takes the build lock and starts the workers, the first time that there is something to build."""
+        if self._builder is None:
+            from pipeline.build import Builder
+
+            store = self.project.store
+            self.resources.enter_context(exclusive(store, self.observer))
+            executor = self.resources.enter_context(self.engine.open(store, total_bytes(inputs)))
+            self._builder = Builder(self.project, store, executor, self.digests, self.observer)
+        return self._builder
+
+    def prepare(self, declared: Declared, inputs: Inputs, lock: Lock | None) -> Prepared:
+        seconds: dict[Place, float] = {}
+        arm = lock and self.reuse(declared, lock)
+        if arm is None:
+            builder = self.builder(inputs)
+            lock = lock or self.binding_lock(declared, inputs)  # a build that we waited for may have written it
+            arm, seconds = builder.build(declared, inputs, lock)
+        if lock and (edits := lock_edits(lock, declared, arm.artifacts)):
+            raise LockMismatchError(declared.name, edits)
+        prepared = Prepared(arm, seconds, cautions(arm, inputs))
+        old = lock or self._replaced_lock(declared.name)
+        write_input_lists(self.project, inputs)
+        if lock is None:
+            write_lock(self.project, arm.lock, old)
+        return replace(prepared, wrote_lock=lock is None and old != arm.lock)
+
+    def _replaced_lock(self, arm: str) -> Lock | None:
+        try:
+            return read_lock(self.project, arm)
+        except DamagedLockError:
+            return None
+
+
+def prepare(
+    project: Project,
+    names: Sequence[str],
+    *,
+    update: bool = False,
+    engine: Engine | None = None,
+    observer: Observer = SILENT,
+) -> list[Prepared]:
+    """Every arm is checked against the recipe's rules and its lock before any is built."""
+    arms = [project.recipe.declare(name) for name in dict.fromkeys(names)]
+    preparer = _Preparer(project, engine or Engine(), observer, update)
+    try:
+        with preparer.resources:
+            inputs = [find_inputs(project, declared, preparer.digests) for declared in arms]
+            locks = [preparer.binding_lock(*pair) for pair in zip(arms, inputs, strict=True)]
+            return [preparer.prepare(*arm) for arm in zip(arms, inputs, locks, strict=True)]
+    finally:
+        preparer.digests.save()
+
+
+def prepare_for_use(project: Project, name: str, observer: Observer = SILENT) -> OpenedArm:
+    """Prepare the arm where its inputs are here. Where they are not, artifacts that match the lock will do."""
+    try:
+        return prepare(project, [name], observer=observer)[0].arm
+    except AbsentError as absent:
+        try:
+            return open_locked(project, name, observer)
+        except LockMismatchError:
+            raise
+        except PipelineError:
+            raise absent from None

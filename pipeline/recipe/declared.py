@@ -1,0 +1,53 @@
+"""One arm of a recipe, with all that it refers to."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.recipe.globs import Roots, expand
+from pipeline.recipe.schema import ArmSettings, CropSettings, MixEntry, Source, TokenizerSettings
+from stages.encoders.settings import TokenizerSpec
+from stages.pins import without_defaults
+
+
+@dataclass(frozen=True)
+class Declared:
+    name: str
+    arm: ArmSettings
+    sources: dict[str, Source]  # those of the mix, then those of `eval`
+    tokenizer: TokenizerSettings | None
+    train: dict[str, Any]  # trainer settings, which no lock pins
+
+    @property
+    def is_stream(self) -> bool:
+        return self.arm.draw == "stream"
+
+    def seed_of(self, entry: MixEntry) -> int:
+        return self.arm.seed if entry.seed is None else entry.seed
+
+    def crop_of(self, entry: MixEntry) -> CropSettings | None:
+        crop = self.arm.crop if entry.crop is None else entry.crop
+        cropped = isinstance(crop, CropSettings) and crop.probability and self.sources[entry.source].unit != "example"
+        return crop if cropped and isinstance(crop, CropSettings) else None
+
+    def roots(self, source: str) -> Roots:
+        return Roots.of(glob for globs in self.sources[source].globs.values() for glob in globs)
+
+    def tokenizer_spec(self, root: Path) -> TokenizerSpec | None:
+        settings = self.tokenizer
+        if settings is None:
+            return None
+        path = str(root / expand(settings.path))
+        return TokenizerSpec(path=path, bos=settings.bos, eos=settings.eos, pad=settings.pad)
+
+    def request(self) -> dict[str, Any]:
+        """What a lock pins of the recipe."""
+        sources = without_defaults(self.sources)
+        for name, source in self.sources.items():
+            roots = self.roots(name)
+            sources[name] |= {key: list(map(roots.hide, globs)) for key, globs in source.globs.items() if globs}
+        request = {"arm": without_defaults(self.arm), "sources": sources}
+        if self.tokenizer:
+            path = Roots.of([self.tokenizer.path]).hide(self.tokenizer.path)
+            request["tokenizer"] = without_defaults(self.tokenizer) | {"path": path}
+        return request

@@ -1,0 +1,132 @@
+"""Reading `recipe.toml`. Keys and types are checked for the whole file; what an arm asks for, when it is declared."""
+
+import codecs
+import datetime
+import re
+import tomllib
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pipeline.recipe.declared import Declared
+from pipeline.recipe.rules import check_arm, check_licence, check_source
+from pipeline.recipe.schema import ArmSettings, RecipeFile, Source, TokenizerSettings
+from pipeline.recipe.tables import settings_from
+from stages.errors import InputError, nearest
+from stages.pins import FORMAT
+
+_ARM_NAME = re.compile(r"\w[\w.+-]*")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    tokenizers: dict[str, TokenizerSettings]
+    sources: dict[str, Source]
+    arms: dict[str, ArmSettings]
+    train: dict[str, Any]
+
+    def declare(self, name: str) -> Declared:
+        """One arm with all that it refers to. This is the licence gate: no byte is read for an arm that fails here."""
+        if name not in self.arms:
+            raise InputError(f"The recipe has no arm `{name}`. {nearest(name, self.arms)}")
+        arm = self.arms[name]
+        for source in arm.source_names:
+            if source not in self.sources:
+                raise InputError(
+                    f"Arm `{name}` names a source `{source}` that the recipe lacks. {nearest(source, self.sources)}"
+                )
+            check_licence(source, self.sources[source])
+            check_source(source, self.sources[source])
+        if arm.tokenizer is not None and arm.tokenizer not in self.tokenizers:
+            raise InputError(
+                f"Arm `{name}` names a tokenizer `{arm.tokenizer}` that the recipe lacks. "
+                f"{nearest(arm.tokenizer, self.tokenizers)}"
+            )
+        sources = {source: self.sources[source] for source in arm.source_names}
+        check_arm(name, arm, sources)
+        tokenizer = None if arm.tokenizer is None else self.tokenizers[arm.tokenizer]
+        return Declared(name, msgspec.structs.replace(arm, train={}), sources, tokenizer, self.train | arm.train)
+
+
+def _shortest(number: Decimal) -> Decimal:
+    """So that 0.30 and 0.3 lock alike. `normalize` would round a long one."""
+    text = format(number, "f")
+    return Decimal(text.rstrip("0").rstrip(".") if "." in text else text)
+
+
+def _settle(value: Any, path: tuple[str, ...]) -> Any:
+    """A mix entry's share stays the exact decimal written. Any other decimal becomes a float."""
+    if isinstance(value, dict):
+        return {key: _settle(item, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_settle(item, path) for item in value]
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    is_share = path[-2:] == ("mix", "share")
+    if is_share and isinstance(value, str):
+        raise InputError(f"`{'.'.join(path)}` is wrong: expected a number such as 0.05, got the string {value!r}.")
+    if not isinstance(value, Decimal):
+        return value
+    if not value.is_finite() or abs(value.adjusted()) > 300:
+        raise InputError(f"`{'.'.join(path)}` is {value}. Give a finite number of ordinary size.")
+    return _shortest(value) if is_share else float(value)
+
+
+def _parse(data: bytes) -> dict[str, Any]:
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"Line {line} is not valid UTF-8. Save the file as UTF-8.") from None
+    text = re.sub("\r\n?", "\n", text)
+    try:
+        return _settle(tomllib.loads(text, parse_float=Decimal), ())
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
+        raise InputError(f"This is not valid TOML: {error}.\n  {line}{_hint(line)}".rstrip()) from None
+
+
+def _hint(line: str) -> str:
+    if re.search("[“”‘’]", line):
+        return '\nUse straight quotes (") in place of curly ones.'
+    if "\\" in line:
+        return "\nWrite paths with `/`, since a backslash starts an escape."
+    if odd := re.search("[\u00a0\u200b\u3000\ufeff，＝]", line):
+        return f"\nReplace the character U+{ord(odd[0]):04X} with its ASCII form."
+    return ""
+
+
+def _build(values: dict[str, Any]) -> Recipe:
+    if "format" not in values:
+        raise InputError(f"The key `format` is missing. Add `format = {FORMAT}` as the first line.")
+    if isinstance(values["format"], int) and values["format"] != FORMAT:
+        raise InputError(
+            f"It is in format {values['format']}, and this release reads format {FORMAT}. "
+            "If it was written for a newer release, upgrade."
+        )
+    file = settings_from(values, RecipeFile, "")
+    # Stand-ins for the required keys, so that a mistake in the defaults is reported there and not in some arm.
+    settings_from({"mix": [{"source": ""}], "context": 1} | file.defaults, ArmSettings, "defaults")
+    for name in file.arms:
+        if not _ARM_NAME.fullmatch(name):
+            raise InputError(f"The arm name {name!r} cannot name a lock file. Use letters, digits and `_ . + -`.")
+    return Recipe(
+        {
+            name: settings_from(table, TokenizerSettings, f"tokenizers.{name}")
+            for name, table in file.tokenizers.items()
+        },
+        {name: settings_from(table, Source, f"sources.{name}") for name, table in file.sources.items()},
+        {name: settings_from(file.defaults | table, ArmSettings, f"arms.{name}") for name, table in file.arms.items()},
+        file.train,
+    )
+
+
+def read_recipe(path: Path) -> Recipe:
+    try:
+        return _build(_parse(path.read_bytes()))
+    except InputError as error:
+        raise InputError(f"{path.parent.name}/{path.name}: {error}") from None

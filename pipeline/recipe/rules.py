@@ -1,0 +1,156 @@
+"""What a recipe must satisfy beyond keys and types. None of it needs the data."""
+
+import datetime
+from fractions import Fraction
+
+from pipeline.recipe.schema import LICENCE_KEYS, ArmSettings, MixEntry, Source
+from stages.conditions import Condition
+from stages.encoders.settings import check_template
+from stages.errors import InputError, nearest
+from stages.pins import without_defaults
+
+_REFUSED_LICENCES = ("unknown", "none", "proprietary")
+_RAW_KEYS = {"files", "unit", "validation", *LICENCE_KEYS}
+
+
+def check_licence(name: str, source: Source) -> None:
+    missing = [f"`{key}`" for key, value in source.licence.items() if not value.strip()]
+    if missing:
+        raise InputError(
+            f"Source `{name}` does not declare {', '.join(missing)}, so it is refused.\n"
+            f"Add {'that key' if len(missing) == 1 else 'those keys'} under [sources.{name}] in the recipe."
+        )
+    if source.license.strip().casefold() in _REFUSED_LICENCES:
+        raise InputError(
+            f'Source `{name}` has `license = "{source.license}"`, so it is refused.\n'
+            "Declare the licence under which you may train on it, or take it out of the arm."
+        )
+
+
+def check_source(name: str, source: Source) -> None:
+    try:
+        _check_unit(source)
+        _check_pools(source)
+        for condition in source.where:
+            _check_condition(condition)
+    except InputError as error:
+        raise InputError(f"Source `{name}`: {error}") from None
+
+
+def check_arm(name: str, arm: ArmSettings, sources: dict[str, Source]) -> None:
+    try:
+        for entry in arm.mix:
+            _check_entry(entry, sources[entry.source])
+        if any(owner.crop is True for owner in (arm, *arm.mix)):
+            raise InputError("`crop = true` does not say how. Write `crop = { probability = 0.30, minimum = 8 }`.")
+        if any(seed >= 1 << 64 for seed in (arm.seed, *(entry.seed or 0 for entry in arm.mix))):
+            raise InputError("a `seed` is too large. Give one below 2^64.")
+        if arm.tokenizer is None and any(source.unit != "tokens" for source in sources.values()):
+            raise InputError("it has no `tokenizer`. Name one of [tokenizers], in the arm or in [defaults].")
+        for source in arm.eval:
+            if not sources[source].validation:
+                raise InputError(f"`eval` names `{source}`, which has no `validation` to score. Give it one.")
+        (_check_stream if arm.draw == "stream" else _check_maps)(arm, sources)
+    except InputError as error:
+        raise InputError(f"Arm `{name}`: {error}") from None
+
+
+def _check_unit(source: Source) -> None:
+    given = without_defaults(source)
+    if source.unit == "tokens":
+        unfit = [key for key in given if key not in _RAW_KEYS]
+        if unfit:
+            raise InputError(f"raw tokens have no records or documents for `{unfit[0]}` to apply to. Remove that key.")
+        if source.validation and not source.validation_globs:
+            raise InputError("raw tokens have no documents to hold out. Give `validation` as a list of files.")
+    for key in ("template", "date"):
+        if key in given and source.unit != "example":
+            raise InputError(f'`{key}` applies only to examples. Remove it, or set `unit = "example"`.')
+    if "template" in given:
+        check_template(source.template)
+    try:
+        datetime.date.fromisoformat(source.date)
+    except ValueError:
+        raise InputError(f"`date` is {source.date!r}. Write it like 2024-01-01.") from None
+
+
+def _check_pools(source: Source) -> None:
+    pools = source.pools
+    if pools is None:
+        return
+    if sum(value is not None for value in (pools.threshold, pools.characters, pools.share)) != 1:
+        raise InputError("`pools` needs exactly one of `share`, `characters` and `threshold`.")
+    threshold = pools.threshold
+    if threshold is not None and not (
+        threshold.isascii() and threshold.isdigit() and len(threshold) <= 20 and int(threshold) <= 1 << 64
+    ):
+        raise InputError(f"`pools.threshold` is {threshold!r}. Give a whole number of at most 2^64, in quotes.")
+    if len(set(pools.divisors.values())) < len(pools.divisors):
+        raise InputError("two of `pools.divisors` are equal, so their pools would be too. Remove one.")
+
+
+def _check_condition(condition: Condition) -> None:
+    subject = f"the `where` test on `{condition.field}`"
+    bounded = condition.min is not None or condition.max is not None
+    if not bounded and not condition.among:
+        raise InputError(f"{subject} tests nothing. Give it `min`, `max` or a list `in`.")
+    if bounded and condition.among is not None:
+        raise InputError(f"{subject} has both `in` and a bound. Write them as two tests.")
+    if condition.min is not None and condition.max is not None and condition.min > condition.max:
+        raise InputError(f"{subject} has `min` above `max`, so nothing can pass. Swap them.")
+
+
+def _check_entry(entry: MixEntry, source: Source) -> None:
+    if entry.pool is not None and entry.pool not in source.pool_names:
+        advice = nearest(entry.pool, source.pool_names) if source.pools else f"Add [sources.{entry.source}.pools]."
+        raise InputError(f"source `{entry.source}` has no pool `{entry.pool}`. {advice}")
+
+
+def _check_maps(arm: ArmSettings, sources: dict[str, Source]) -> None:
+    for name, source in sources.items():
+        if source.unit == "tokens":
+            raise InputError(f'`{name}` is raw tokens, which have no windows. Set `draw = "stream"` on the arm.')
+    for entry in arm.mix:
+        subject = f"the mix entry for `{entry.source}`"
+        if entry.weight is not None:
+            raise InputError(f'{subject} has a `weight`, which needs `draw = "stream"`. Set that, or give a `share`.')
+        if entry.share is None and arm.targets is not None:
+            raise InputError(f"{subject} is a base, but an arm with `targets` has only quotas. Give it a `share`.")
+        if len(entry.shares(arm.epochs)) != arm.epochs:
+            raise InputError(
+                f"{subject} lists {len(entry.shares(arm.epochs))} values of `share`, but `epochs` is {arm.epochs}. "
+                "Give one for each epoch."
+            )
+        if not all(0 <= share <= 1 for share in entry.shares(arm.epochs)):
+            raise InputError(f"{subject} has a `share` outside 0 to 1. Write 5% as 0.05.")
+    if arm.targets is None and all(entry.share is not None for entry in arm.mix):
+        raise InputError(
+            "every mix entry has a `share`, so nothing sets its size. Set `targets`, or remove one `share`."
+        )
+    listed = any(isinstance(entry.share, list) for entry in arm.mix)
+    for epoch, shares in enumerate(zip(*(entry.shares(arm.epochs) for entry in arm.mix), strict=True)):
+        total = sum(map(Fraction, shares))
+        found = f"its shares sum to {sum(shares)}" + (f" in epoch {epoch}" if listed else "")
+        if arm.targets is not None and total != 1:
+            raise InputError(f"{found}. Under `targets`, the `share` values must sum to exactly 1.")
+        if arm.targets is None and total > 1 - Fraction(1, 10**12):
+            raise InputError(f"{found}, which leaves nothing for the bases. Lower a `share`.")
+
+
+def _check_stream(arm: ArmSettings, sources: dict[str, Source]) -> None:
+    if arm.targets is not None:
+        raise InputError("a stream has no end, so `targets` does not apply. Remove it, and give `train --steps`.")
+    for name, source in sources.items():
+        if source.unit == "example":
+            raise InputError(f'`{name}` holds examples, whose masks a stream would lose. Remove `draw = "stream"`.')
+    seen = set()
+    for entry in arm.mix:
+        subject = f"the mix entry for `{entry.source}`"
+        unfit = [key for key in without_defaults(entry) if key not in ("source", "pool", "weight")]
+        if unfit:
+            raise InputError(f"{subject} has `{unfit[0]}`, but in a stream it takes only `pool` and `weight`.")
+        if entry.weight is None or entry.weight <= 0:
+            raise InputError(f"{subject} needs a positive, finite `weight`.")
+        if entry.source in seen:
+            raise InputError(f"`{entry.source}` is in the mix twice. Keep one entry, with the sum of the weights.")
+        seen.add(entry.source)

@@ -1,0 +1,125 @@
+"""The keys of `recipe.toml`. Locks leave out whatever is at its default, so defaults never change."""
+
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from stages.conditions import Condition, Labels
+from stages.manifests import Record
+from stages.readers.settings import ReadSettings
+
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+Globs = Annotated[list[str], Meta(min_length=1)]
+
+LICENCE_KEYS = ("source", "origin", "license", "license_url", "redistribution")
+DEFAULT_MAX_PASSES = 8
+
+
+class TokenizerSettings(Record, frozen=True, kw_only=True):
+    path: str
+    bos: str | bool | None = None
+    eos: str | None = None
+    pad: str | None = None
+
+
+class Pools(Record, frozen=True, kw_only=True):
+    divisors: Annotated[dict[str, Positive], Meta(min_length=1, max_length=252)]
+    threshold: str | None = None
+    characters: Positive | None = None
+    share: Annotated[float, Meta(gt=0, le=1)] | None = None
+    probe: Count = 0
+
+
+class Source(ReadSettings, frozen=True, kw_only=True):
+    files: Globs
+    validation: Count | Annotated[float, Meta(ge=0, lt=1)] | Globs | None = None
+    pools: Pools | None = None
+    labels: Labels | None = None
+    overflow: Literal["split", "truncate", "drop"] | None = None
+    where: list[Condition] = []
+    dedup: bool = False
+    exclude: list[str] = []
+    template: str = "{instruction}\n"
+    date: str = "2024-01-01"
+    source: str = ""
+    origin: str = ""
+    license: str = ""
+    license_url: str = ""
+    redistribution: str = ""
+
+    @property
+    def read_settings(self) -> ReadSettings:
+        return ReadSettings(**{name: getattr(self, name) for name in ReadSettings.__struct_fields__})
+
+    @property
+    def validation_globs(self) -> list[str]:
+        return self.validation if isinstance(self.validation, list) else []
+
+    @property
+    def globs(self) -> dict[str, list[str]]:
+        """By the key that gives them."""
+        return {"files": self.files, "validation": self.validation_globs, "exclude": self.exclude}
+
+    @property
+    def licence(self) -> dict[str, str]:
+        return {key: getattr(self, key) for key in LICENCE_KEYS}
+
+    @property
+    def pool_names(self) -> list[str]:
+        """From tier 1 up."""
+        return sorted(self.pools.divisors, key=self.pools.divisors.__getitem__, reverse=True) if self.pools else []
+
+    def max_tier(self, pool: str | None) -> int:
+        return 1 + (len(self.pool_names) if pool is None else self.pool_names.index(pool))
+
+
+class CropSettings(Record, frozen=True, kw_only=True):
+    probability: Annotated[float, Meta(ge=0, le=1)]
+    minimum: Annotated[int, Meta(ge=1, lt=1 << 21)]
+
+
+class MixEntry(Record, frozen=True, kw_only=True):
+    source: str
+    pool: str | None = None
+    share: Decimal | list[Decimal] | None = None
+    weight: float | None = None
+    seed: Count | None = None
+    max_passes: Positive | None = None
+    crop: CropSettings | bool | None = None
+
+    def shares(self, epochs: int) -> list[Decimal]:
+        return self.share if isinstance(self.share, list) else [self.share or Decimal(0)] * epochs
+
+
+class ArmSettings(Record, frozen=True, kw_only=True):
+    mix: Annotated[list[MixEntry], Meta(min_length=1)]
+    context: Annotated[int, Meta(ge=1, lt=1 << 21)]
+    tokenizer: str | None = None
+    seed: Count = 0
+    epochs: Positive = 1
+    crop: CropSettings | bool = False
+    targets: Positive | None = None
+    max_passes: Positive = DEFAULT_MAX_PASSES
+    eval: list[str] = []
+    draw: Literal["maps", "stream"] = "maps"
+    sampler_version: Literal[1, 2] = 2
+    aligned: bool = False
+    holdout_windows: Count = 64
+    train: dict[str, Any] = {}
+
+    @property
+    def source_names(self) -> list[str]:
+        """Those of the mix, then those that are only evaluated, each once."""
+        return list(dict.fromkeys([*(entry.source for entry in self.mix), *self.eval]))
+
+
+class RecipeFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    format: int
+    tokenizers: dict[str, dict[str, Any]] = {}
+    sources: dict[str, dict[str, Any]] = {}
+    defaults: dict[str, Any] = {}
+    arms: dict[str, dict[str, Any]] = {}
+    train: dict[str, Any] = {}
