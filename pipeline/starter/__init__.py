@@ -1,0 +1,1 @@
+"""Starting a project: the synthetic sample, recipes for users' data, and making tokenizers."""
