@@ -1,0 +1,137 @@
+"""The loader's hot loops. A batch reads from many files, so these take addresses instead of arrays.
+
+A *piece* is `counts[p]` values that go to `out[slots[p]:]`. Slots ascend, and what no piece covers is padding.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from stages.jit import inline, kernel, prefetch
+from stages.kernels.windows import cropped, size_of, start_of
+
+u64 = np.uint64
+_AHEAD = 8  # pieces
+_LINE_BYTES = 64
+
+
+def _pointer_to(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+
+    return types.voidptr(address), generate
+
+
+_pointer: Callable[[Any], Any] = intrinsic(_pointer_to)
+
+
+@inline
+def _copy(source: np.ndarray, out: np.ndarray, slot: int) -> None:
+    for step in range(len(source)):
+        out[u64(slot + step)] = source[u64(step)]
+
+
+@inline
+def _fill(out: np.ndarray, start: int, end: int, value: int) -> None:
+    for slot in range(start, end):
+        out[u64(slot)] = value
+
+
+@kernel
+def lay_tokens(
+    addresses: np.ndarray, widths: np.ndarray, counts: np.ndarray, slots: np.ndarray, pad: int, out: np.ndarray
+) -> None:
+    """Piece `p` is read at `addresses[p]`, as tokens of `widths[p]` bytes."""
+    end = 0
+    for piece in range(len(counts)):
+        later = min(piece + _AHEAD, len(counts) - 1)
+        upcoming = numba.carray(_pointer(addresses[later]), counts[later] * widths[later], np.uint8)
+        for byte in range(0, min(len(upcoming), 4 * _LINE_BYTES), _LINE_BYTES):
+            prefetch(upcoming, byte)
+        _fill(out, end, slots[piece], pad)
+        if widths[piece] == 2:
+            _copy(numba.carray(_pointer(addresses[piece]), counts[piece], np.uint16), out, slots[piece])
+        else:
+            _copy(numba.carray(_pointer(addresses[piece]), counts[piece], np.uint32), out, slots[piece])
+        end = slots[piece] + counts[piece]
+    _fill(out, end, len(out), pad)
+
+
+@kernel
+def hide_unsupervised(
+    addresses: np.ndarray, counts: np.ndarray, slots: np.ndarray, ignore: int, out: np.ndarray
+) -> None:
+    """Piece `p` has its mask at `addresses[p]`, or none if that is 0."""
+    for piece in range(len(counts)):
+        if addresses[piece]:
+            mask = numba.carray(_pointer(addresses[piece]), counts[piece], np.uint8)
+            for step in range(len(mask)):
+                if not mask[step]:
+                    out[slots[piece] + step] = ignore
+
+
+@kernel
+def lay_ramps(firsts: np.ndarray, rise: int, counts: np.ndarray, slots: np.ndarray, pad: int, out: np.ndarray) -> None:
+    """Piece `p` starts at `firsts[p]` and grows by `rise` with each slot."""
+    end = 0
+    for piece in range(len(counts)):
+        slot, first = slots[piece], firsts[piece]
+        _fill(out, end, slot, pad)
+        for step in range(counts[piece]):
+            out[u64(slot + step)] = first + rise * step
+        end = slot + counts[piece]
+    _fill(out, end, len(out), pad)
+
+
+@kernel
+def locate_windows(ids: np.ndarray, epoch: int, entries: np.ndarray, out: np.ndarray) -> None:
+    """From joined ids to the columns of `index.Located`. `entries` are `index.ENTRY`s, by ascending first id."""
+    places, numbers, passes, starts, sizes, crops, targets = out[0], out[1], out[2], out[3], out[4], out[5], out[6]
+    for at in range(len(ids)):
+        joined, pass_number = np.int64(ids[at]), epoch
+        last = entries[-1]
+        if last.pass_ids and joined >= last.base_ids:
+            pass_number = (joined - last.base_ids) // last.pass_ids
+            joined -= pass_number * last.pass_ids
+        found = 0
+        for later in range(1, len(entries)):
+            found += joined >= entries[later].first_id
+        places[at], numbers[at], passes[at] = found, joined - entries[found].first_id, pass_number
+        prefetch(numba.carray(_pointer(entries[found].windows), numbers[at] + 1, np.uint64), numbers[at])
+    for at in range(len(ids)):
+        entry, number = entries[places[at]], numbers[at]
+        window = numba.carray(_pointer(entry.windows), number + 1, np.uint64)[number]
+        salt = entry.salt + u64(epoch) * entry.epoch_salt + u64(passes[at]) * entry.pass_salt
+        crops[at] = cropped(window, u64(number), salt, entry.below, entry.minimum)
+        starts[at], sizes[at] = np.int64(start_of(window)) + crops[at], np.int64(size_of(window)) - crops[at]
+        targets[at] = sizes[at]
+        if entry.supervised:
+            targets[at] = numba.carray(_pointer(entry.supervised), number + 1, np.uint32)[number]
+        places[at] = entry.place
+
+
+@kernel
+def first_fit(sizes: np.ndarray, context: int, rows: np.ndarray) -> int:
+    """Put each window in turn into the first row that has room. Gives the number of rows."""
+    leaves = 1
+    while leaves < len(sizes):
+        leaves *= 2
+    room = np.full(2 * leaves, context, np.int32)  # a tree: each node has the most room of any row below it
+    used = 0
+    for window in range(len(sizes)):
+        node = u64(1)
+        while node < leaves:
+            node += node + u64(room[node + node] < sizes[window])
+        rows[window] = np.int64(node) - leaves
+        used = max(used, rows[window] + 1)
+        room[node] -= sizes[window]
+        most = room[node]
+        while node > 1:
+            most = max(most, room[node ^ u64(1)])
+            node >>= u64(1)
+            room[node] = most
+    return used

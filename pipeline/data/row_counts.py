@@ -1,0 +1,32 @@
+"""The packed layout's cached index: the number of rows in each block. It only saves time, so no lock pins it.
+
+The file is the counts as little-endian uint16, then a SHA-256 of its folder's name (the arm's digest) and the counts.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from stages.durable import replace_file
+
+_DTYPE = np.dtype("<u2")
+
+
+def _sealed(path: Path, counts: bytes) -> bytes:
+    return counts + hashlib.sha256(path.parent.name.encode() + counts).digest()
+
+
+def cached_counts(path: Path, blocks: int, count_rows: Callable[[int], int]) -> np.ndarray:
+    """Processes that race write the same bytes, each in one step."""
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        counts = stored[: blocks * _DTYPE.itemsize]
+        if stored == _sealed(path, counts):
+            return np.frombuffer(counts, _DTYPE).astype(np.int64)
+    built = np.fromiter(map(count_rows, range(blocks)), _DTYPE, blocks)
+    with contextlib.suppress(OSError):  # a read-only or full disk
+        replace_file(path, _sealed(path, built.tobytes()))
+    return built.astype(np.int64)
