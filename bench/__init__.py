@@ -1,0 +1,1 @@
+"""Benchmarks. Each module here is one, with a `main(bench)`. `harness/` measures, and `contenders/` is what it runs."""

@@ -1,0 +1,21 @@
+"""Each library's fastest way from texts to ids, loaded once in each worker."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+
+@cache
+def load(path: str) -> Callable[[list[str]], list[np.ndarray]]:
+    """On one thread, since the peers run a process on each core. A `tokenizer.json` needs tokenizers 1.0."""
+    if path.endswith(".model"):
+        import sentencepiece
+
+        model = sentencepiece.SentencePieceProcessor(model_file=path)
+        return lambda texts: model.encode(texts, add_bos=True, add_eos=True, num_threads=1, return_type="numpy")
+    import tokenizers
+
+    tokenizers.set_max_threads(1)
+    compiled = tokenizers.Tokenizer.from_file(path).compile()
+    return lambda texts: [np.from_dlpack(encoding.ids_dlpack) for encoding in compiled.encode_batch(texts)]

@@ -1,0 +1,50 @@
+"""One of the pipeline's later stages on a synthetic store, whose keys are the names of its sources.
+
+Arguments: STORE, then `windows SOURCE`, `tiers SOURCE` or `epochs MAX_TIER EPOCHS`.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from pipeline.executors import Engine
+from stages.crop import Crop
+from stages.epochs import EntryInput, EntryRequest, EpochsRequest, MapEpochs, map_name
+from stages.stage import Stage, Work
+from stages.store import Store
+from stages.tiers import FilterTiers, PoolsRequest, TiersRequest
+from stages.windows import IndexWindows, WindowsRequest
+
+SEED, CROP = 1591996171, Crop(probability=0.30, minimum=8)
+WEB_TIERS = TiersRequest(validation_share=0.01, pools=PoolsRequest(divisors=[20, 5, 1], share=0.56, probe=100))
+
+
+def choose(store: Store, name: str, *arguments: str) -> tuple[Stage, str]:
+    def read(stage: str, source: str) -> Any:
+        return store.read(stage, source)
+
+    if name == "epochs":
+        max_tier, epochs = map(int, arguments)
+        entries = [
+            EntryRequest(max_tier=max_tier, seed=SEED, crop=CROP),
+            EntryRequest(max_tier=1, seed=SEED, crop=CROP, share="0.05"),
+        ]
+        inputs = [EntryInput(source, read("windows", source), read("tiers", source), 8) for source in ("web", "chat")]
+        return MapEpochs(EpochsRequest(entries=entries, epochs=epochs, seed=SEED), inputs), "maps"
+    (source,) = arguments
+    if name == "windows":
+        return IndexWindows(WindowsRequest(context=128), read("tokens", source)), source
+    return FilterTiers(WEB_TIERS if source == "web" else TiersRequest(), read("tokens", source)), source
+
+
+if __name__ == "__main__":
+    store, started = Store(Path(sys.argv[1])), time.perf_counter()
+    stage, key = choose(store, *sys.argv[2:])
+    with Engine().open(store, sys.maxsize) as executor, store.draft() as draft:
+        manifest = stage.build(Work(draft, executor))
+        draft.seal(manifest)
+        store.publish(draft, stage.NAME, key)
+    maps = [manifest.files[map_name(epoch)].sha256 for epoch in range(len(getattr(manifest, "epochs", ())))]
+    print(json.dumps({"counts": manifest.counts, "maps": maps, "seconds": time.perf_counter() - started}))
