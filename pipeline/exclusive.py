@@ -1,6 +1,5 @@
 """The file lock that keeps builds apart. The system releases it when its holder dies, however that happens."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,7 +20,7 @@ def exclusive(store: Store, observer: Observer) -> Iterator[None]:
         observer.note("Waiting for another build in this project to end.")
         lock.acquire()
     try:
-        shutil.rmtree(store.tmp, ignore_errors=True)
+        store.clear_tmp()
         yield
     finally:
         lock.release()

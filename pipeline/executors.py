@@ -91,9 +91,13 @@ class Engine:
     """Where the user wants tasks to run."""
 
     workers: int | None = None  # all cores unless given
-    ray: str | None = None  # the address of a cluster
+    ray: str | None = None  # the address of a cluster, or `local` to start one
 
     def open(self, store: Store, input_bytes: int) -> AbstractContextManager[Executor]:
+        if self.ray is not None:
+            from pipeline.cluster import open_cluster
+
+            return open_cluster(self.ray, store, self.workers)
         workers = self.workers or core_count()
         if workers > _MOST_THREADS and input_bytes >= _WORTH_PROCESSES_BYTES:
             return Processes(workers)

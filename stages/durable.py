@@ -1,7 +1,9 @@
 """Writing files so that neither a crash nor a power cut leaves half of one visible."""
 
+import glob
 import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -24,8 +26,13 @@ def replace_file(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
-        write_synced(temporary, data)
-        temporary.replace(path)
+        while True:
+            write_synced(temporary, data)
+            with suppress(FileNotFoundError):  # another writer of this file took ours for a leftover
+                temporary.replace(path)
+                break
     finally:
         temporary.unlink(missing_ok=True)
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):  # of writers that were killed
+        leftover.unlink(missing_ok=True)
     sync_folder(path.parent)

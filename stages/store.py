@@ -1,9 +1,16 @@
-"""The folder of artifacts. Each is written in `tmp/`, synced, and then renamed to `STAGE/KEY`. Light to import."""
+"""The folder of artifacts. Each is written in `tmp/`, synced, and then renamed to `STAGE/KEY`. Light to import.
 
+A cluster runs a task again when its node seems dead, and the first run may still be going. So two runs never write to
+the same file, and the one that comes second changes nothing.
+"""
+
+import errno
+import filecmp
+import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -64,14 +71,30 @@ class Draft:
         return ArrayWriter(None if bulk and self.rehearsal else self.folder / name, dtype, length)
 
     def write(self, name: str, array: "np.ndarray", *, bulk: bool = False) -> Pin:
-        writer = self.writer(name, array.dtype.newbyteorder("<"), len(array), bulk=bulk)
-        writer.write(array)
-        return writer.finish()
+        """What tasks use: the file enters the draft whole or not at all."""
+        from stages.npy import ArrayWriter
+
+        stored = not (bulk and self.rehearsal)
+        partial = self.folder.with_name(secrets.token_hex(8))
+        try:
+            writer = ArrayWriter(partial if stored else None, array.dtype.newbyteorder("<"), len(array))
+            writer.write(array)
+            pin = writer.finish()
+            if stored:
+                partial.replace(self.folder / name)
+            return pin
+        finally:
+            partial.unlink(missing_ok=True)
 
     def seal(self, manifest: Manifest) -> Pin:
         data = encode_manifest(manifest)
         write_synced(self.folder / MANIFEST, data)
         return pin_bytes(data)
+
+
+def _holds_the_same(folder: Path, draft: Draft) -> bool:
+    names = [path.name for path in draft.folder.iterdir()]
+    return filecmp.cmpfiles(draft.folder, folder, names, shallow=False)[0] == names
 
 
 @dataclass(frozen=True)
@@ -113,17 +136,33 @@ class Store:
             shutil.rmtree(folder, ignore_errors=True)
 
     def publish(self, draft: Draft, stage: str, key: str) -> Path:
-        """Move a sealed draft into place. The caller has made sure that nothing good stands there."""
+        """Move a sealed draft into place. An equal artifact there stays, since it may be in use; any other gives way."""
         folder = self.folder(stage, key)
         sync_folder(draft.folder)
         folder.parent.mkdir(exist_ok=True)
-        self.discard(folder)
-        draft.folder.rename(folder)
+        while True:
+            try:
+                draft.folder.rename(folder)
+                break
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+                    raise
+            if _holds_the_same(folder, draft):
+                break
+            self.discard(folder)
         sync_folder(folder.parent)
         return folder
 
     def discard(self, folder: Path) -> None:
         """Remove an artifact in one step, so that a crash cannot leave a part of it."""
-        if folder.exists():
-            with self.draft() as trash:
+        if os.path.lexists(folder):
+            with self.draft() as trash, suppress(FileNotFoundError):
                 folder.rename(trash.folder / folder.name)
+
+    def clear_tmp(self) -> None:
+        """Remove what killed builds left. A draft is renamed first, so that a task that outlived its build cannot
+        publish what remains of it."""
+        for leftover in list(self.tmp.iterdir()) if self.tmp.is_dir() else ():
+            with suppress(OSError):
+                leftover.rename(self.tmp / secrets.token_hex(8))
+        shutil.rmtree(self.tmp, ignore_errors=True)
