@@ -1,7 +1,8 @@
 """Hashing many files on all cores, and remembering the results.
 
 As in git, a digest is trusted while the file's size, inode, mtime and ctime stand. `verify` trusts none, but saves
-what it finds, so that the next `prepare` also sees damage that left no trace in those.
+what it finds, so that the next `prepare` also sees damage that left no trace in those. For an object behind a
+URL, its size and ETag take their place.
 """
 
 import contextlib
@@ -9,16 +10,21 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from pipeline.executors import Threads, core_count
 from pipeline.observer import SILENT, Observer
 from stages.durable import replace_file
-from stages.pins import Pin, pin_file, stamp_of
+from stages.pins import Pin, digest_of, pin_file, stamp_of
 from stages.store import Store
 
-Known = dict[str, tuple[str, Pin]]  # by path: a stamp, and the pin that went with it
+if TYPE_CHECKING:
+    from pipeline.remote.matching import Listed
+    from stages.errors import InputError
+
+Known = dict[str, tuple[str, Pin]]  # by path or digest of a URL: a stamp, and the pin that went with it
 _BATCH_BYTES = 1 << 22
 
 
@@ -57,6 +63,8 @@ class Digests:
         self._known = self._read() if trust else {}
         self._learned: Known = {}
         self.hashed_files = self.hashed_bytes = 0
+        # What each glob on a URL gave, so that a command with many arms asks once.
+        self.listings: dict[str, dict[str, Listed] | InputError] = {}
 
     def _read(self) -> Known:
         try:
@@ -88,6 +96,25 @@ class Digests:
                         self.hashed_files += 1
                         self.hashed_bytes += pin.size
                     progress(self.hashed_bytes - before, total)
+        return found
+
+    def of_objects(self, objects: Iterable["Listed"], label: str = "hashing") -> dict["Listed", Pin]:
+        from pipeline.remote.hashing import hash_objects
+
+        keys = {listed: digest_of(listed.place) for listed in objects}  # a URL may hold a secret
+        found = {
+            listed: known[1]
+            for listed, key in keys.items()
+            if (known := self._known.get(key)) and known[0] == listed.stamp
+        }
+        if unknown := [listed for listed in keys if listed not in found]:
+            for listed, pin in hash_objects(unknown, self._observer, label):
+                found[listed] = pin
+                self._known[keys[listed]] = listed.stamp, pin
+                if listed.has_etag:
+                    self._learned[keys[listed]] = listed.stamp, pin
+                self.hashed_files += 1
+                self.hashed_bytes += pin.size
         return found
 
     def differing(self, pins: Mapping[Path, Pin], label: str = "checking artifacts") -> list[Path]:

@@ -1,20 +1,28 @@
 """A source's files: finding them, pinning them, and the list of their names in `manifests/inputs/`."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
 from pipeline.digests import Digests
 from pipeline.project import Project
 from pipeline.recipe.declared import Declared
-from pipeline.recipe.globs import AbsentError, Roots, match
+from pipeline.recipe.globs import AbsentError, Roots, expand, match
 from stages.errors import InputError
-from stages.inputs import InputFile
+from stages.inputs import InputFile, RemoteFile
 from stages.manifests import Record
-from stages.pins import FORMAT, pin_bytes, to_json
+from stages.pins import FORMAT, Pin, pin_bytes, to_json
+from stages.urls import is_url, without_credentials
+
+if TYPE_CHECKING:
+    from pipeline.remote.matching import Listed
+
+Match: TypeAlias = "Path | Listed"
 
 
 class ListedFile(Record, frozen=True, kw_only=True):
@@ -76,24 +84,40 @@ def total_bytes(inputs: Inputs) -> int:
     return sum(file.pin.size for source in inputs.values() for file in (*source.files, *source.validation))
 
 
+def _match(pattern: str, project: Project, digests: Digests) -> Mapping[str, Match]:
+    if not is_url(expand(pattern)):
+        return match(pattern, project.root)
+    from pipeline.remote.matching import match_url
+
+    if pattern not in digests.listings:
+        try:
+            digests.listings[pattern] = match_url(pattern)
+        except AbsentError as error:
+            digests.listings[pattern] = error
+    listing = digests.listings[pattern]
+    if isinstance(listing, InputError):
+        raise listing
+    return listing
+
+
 def _match_source(
-    project: Project, declared: Declared, name: str, raw_seen: set[str], absent: list[str] | None
-) -> dict[str, dict[str, Path]]:
+    project: Project, declared: Declared, name: str, digests: Digests, raw_seen: set[str], absent: list[str] | None
+) -> dict[str, dict[str, Match]]:
     """Files by name, under the key whose globs give them. A glob with no match is an error, or goes into `absent`."""
     source = declared.sources[name]
-    matched: dict[str, dict[str, Path]] = {key: {} for key in source.globs}
+    matched: dict[str, dict[str, Match]] = {key: {} for key in source.globs}
     seen: dict[str, set[str]] = {key: set() for key in source.globs}
     for key, globs in source.globs.items():
         for pattern in globs:
             try:
-                files = match(pattern, project.root)
+                files = _match(pattern, project, digests)
             except AbsentError as error:
                 if absent is None:
                     raise AbsentError(f"Source `{name}`: {error}") from None
-                absent.append(pattern)
+                absent.append(without_credentials(pattern))
                 continue
             for file, path in files.items():
-                place = os.path.abspath(path)
+                place = os.path.abspath(path) if isinstance(path, Path) else path.place
                 if key == "validation" and place in seen["files"]:
                     raise InputError(
                         f"Source `{name}`: {file} is matched by both `files` and `validation`.\n"
@@ -107,22 +131,42 @@ def _match_source(
                         )
                     raw_seen.add(place)
                 if place not in seen[key]:
+                    if file in matched[key]:
+                        raise InputError(
+                            f"Source `{name}`: two URLs are both {file} without their queries, which no lock keeps.\n"
+                            "Put each URL into a variable of its own, and name that."
+                        )
                     seen[key].add(place)
                     matched[key][file] = path
     return matched
+
+
+def _pin_objects(objects: list["Listed"], digests: Digests, allow_absent: bool) -> dict["Listed", Pin]:
+    from stages.remote import RemoteError
+
+    try:
+        return digests.of_objects(objects, "hashing remote inputs")
+    except RemoteError as error:
+        if allow_absent:
+            raise
+        raise AbsentError(str(error)) from None  # so that artifacts which match the lock will do
 
 
 def find_inputs(project: Project, declared: Declared, digests: Digests, *, allow_absent: bool = False) -> Inputs:
     raw_seen: set[str] = set()
     absent: dict[str, list[str]] = {name: [] for name in declared.sources}
     matched = {
-        name: _match_source(project, declared, name, raw_seen, absent[name] if allow_absent else None)
+        name: _match_source(project, declared, name, digests, raw_seen, absent[name] if allow_absent else None)
         for name in declared.sources
     }
     paths = [path for source in matched.values() for files in source.values() for path in files.values()]
-    pinned = digests.of(paths, "hashing inputs")
+    pinned = digests.of((path for path in paths if isinstance(path, Path)), "hashing inputs")
+    objects = [path for path in paths if not isinstance(path, Path)]
+    pinned_objects = _pin_objects(objects, digests, allow_absent) if objects else {}
 
-    def pin(name: str, path: Path) -> InputFile:
+    def pin(name: str, path: Match) -> InputFile:
+        if not isinstance(path, Path):
+            return RemoteFile(name, Path(name), pinned_objects[path], path.stamp, path.remote)
         if path not in pinned:
             raise InputError(f"{name} went missing while the inputs were being hashed.\nRun the command again.")
         stamp, content = pinned[path]

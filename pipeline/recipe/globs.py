@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stages.errors import InputError
+from stages.urls import without_credentials
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 
@@ -17,15 +18,16 @@ class AbsentError(InputError):
 
 
 def expand(text: str) -> str:
-    """Put in `${VAR}` and a leading `~`."""
+    """Put in `${VAR}` and a leading `~`. A `file://` URL becomes its path."""
 
     def value(match: re.Match[str]) -> str:
         if not os.environ.get(match[1]):
-            raise AbsentError(f"The recipe has `{text}`, but {match[1]} is not set.\nExport it, then try again.")
+            shown = without_credentials(text)
+            raise AbsentError(f"The recipe has `{shown}`, but {match[1]} is not set.\nExport it, then try again.")
         return os.environ[match[1]]
 
     # Recipes and locks spell names in UTF-8, whatever the locale takes the file system's encoding to be.
-    return os.path.expanduser(_VARIABLE.sub(value, os.fsdecode(text.encode())))
+    return os.path.expanduser(_VARIABLE.sub(value, os.fsdecode(text.encode())).removeprefix("file://"))
 
 
 def split_prefix(pattern: str) -> tuple[str, str]:
@@ -37,17 +39,21 @@ def split_prefix(pattern: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Roots:
-    """A lock holds no absolute path. It writes a source's absolute folders as `${1}`, `${2}` and so on."""
+    """A lock holds no absolute path and no credentials. It writes a source's absolute folders as `${1}`, `${2}` and
+    so on, and a URL without its login and query."""
 
     folders: list[str]
 
     @classmethod
     def of(cls, patterns: Iterable[str]) -> "Roots":
-        return cls(list(dict.fromkeys(split_prefix(pattern)[0] for pattern in patterns if pattern.startswith("/"))))
+        absolute = (pattern for pattern in patterns if pattern.startswith(("/", "file://")))
+        return cls(list(dict.fromkeys(split_prefix(pattern)[0] for pattern in absolute)))
 
     def hide(self, name: str) -> str:
         folder = max((folder for folder in self.folders if name.startswith(folder)), key=len, default=None)
-        return name if folder is None else f"${{{self.folders.index(folder) + 1}}}/{name.removeprefix(folder)}"
+        if folder is None:
+            return without_credentials(name)
+        return f"${{{self.folders.index(folder) + 1}}}/{name.removeprefix(folder)}"
 
     def reveal(self, name: str) -> str:
         return re.sub(r"^\$\{(\d+)\}/", lambda match: self.folders[int(match[1]) - 1], name)
@@ -77,5 +83,5 @@ def match(pattern: str, root: Path) -> dict[str, Path]:
             if whole.is_dir()
             else f"Put the files there, or correct the glob. A relative one starts at {root}."
         )
-        raise AbsentError(f"`{pattern}` matches no file.\n{advice}")
+        raise AbsentError(f"`{without_credentials(pattern)}` matches no file.\n{advice}")
     return dict(sorted(found.items()))

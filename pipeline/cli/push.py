@@ -1,0 +1,42 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline.cli.options import ArmNames, AsJson, Root, open_project
+from pipeline.cli.output import print_json, say, size
+from pipeline.cli.progress import Display
+
+if TYPE_CHECKING:
+    from pipeline.remote.contents import Moved
+
+Url = Annotated[str, typer.Argument(metavar="URL", help="Such as s3://bucket/folder, or the path of a folder.")]
+Transfers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Transfers to run at once. Default: 8.")]
+
+
+def push(
+    url: Url,
+    arms: ArmNames = None,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Read back the objects that are there, and replace corrupted ones.")
+    ] = False,
+    workers: Transfers = None,
+    root: Root = None,
+    as_json: AsJson = False,
+) -> None:
+    """Upload the artifacts that a store lacks. No ARM: all that are built."""
+    from pipeline.remote.push import push
+
+    moved = push(open_project(root), url, arms or (), repair=repair, workers=workers, observer=Display())
+    print_json(moved) if as_json else render(moved, "Pushed", "to", "there")
+
+
+def render(moved: "Moved", verb: str, direction: str, side: str) -> None:
+    def files(count: int) -> str:
+        return f"{count:,} file" + ("" if count == 1 else "s")
+
+    line = f"{verb} {', '.join(moved.arms)} {direction} {moved.url}: {files(moved.files)} ({size(moved.bytes)})"
+    if moved.repaired_files:
+        line += f", {moved.repaired_files:,} to repair damage"
+    if moved.skipped_files:
+        line += f"; already {side}: {files(moved.skipped_files)} ({size(moved.skipped_bytes)})"
+    say(f"{line}.")

@@ -1,0 +1,1 @@
+"""Object storage: inputs behind URLs, and moving artifacts by digest."""

@@ -1,0 +1,38 @@
+"""Telling a URL from a path, and its credentials from the rest. Light to import."""
+
+import re
+from typing import NamedTuple
+
+WEB_SCHEMES = ("http", "https")
+
+# A password may hold `@` and, as AWS secrets do, `/`. Digits between a colon and a slash are a port.
+_LOGIN = re.compile(r"(?:[^/:?\[]*:(?!\d+/).*?|[^/?]*)@(?=[^/@?]*(?:[/?]|\Z))", re.DOTALL)
+# Outside the web `?` is a wildcard, unless a parameter or a variable follows it.
+_QUERY = re.compile(r"\?(?=[\w.%-]+=|\$\{)")
+
+
+class Url(NamedTuple):
+    scheme: str
+    login: str  # with its `@`
+    place: str  # the host or bucket, and the path
+    query: str  # with its `?`
+
+
+def is_url(text: str) -> bool:
+    return "://" in text
+
+
+def split_url(url: str) -> Url:
+    scheme, _, rest = url.partition("://")
+    login = match[0] if (match := _LOGIN.match(rest)) else ""
+    rest = rest[len(login) :]
+    place = rest.partition("?")[0] if scheme.lower() in WEB_SCHEMES else _QUERY.split(rest)[0]
+    return Url(scheme, login, place, rest[len(place) :])
+
+
+def without_credentials(text: str) -> str:
+    """A URL less its login and query, which may be stored and shown. A leading `${VAR}` may stand for a URL's start."""
+    if is_url(text):
+        url = split_url(text)
+        return f"{url.scheme}://{url.place}"
+    return _QUERY.split(text)[0] if text.startswith("${") else text
