@@ -26,6 +26,9 @@ def _counted(arm: OpenedArm, name: str) -> Iterator[str]:
     tokens, tiers = arm.artifacts.tokens(name).manifest.counts, arm.artifacts.tiers(name).manifest
     if skipped := tokens.get("skipped_records", 0) + tokens.get("validation_skipped_records", 0):
         yield f'In `{name}`, bad records skipped under `on_error = "skip"`: {skipped:,}.'
+    id_field = arm.declared.sources[name].id
+    if id_field and not any("id" in found.get("fields", {}) for found in arm.artifacts.tokens(name).manifest.found):
+        yield f"In `{name}`, no file has the field `{id_field}` in its first record. Check the source's `id`."
     if leaks := tiers.counts.get("equal_to_validation"):
         yield (
             f"In `{name}`, training documents equal to a validation document: {leaks:,}. "

@@ -90,7 +90,7 @@ class _Verifier:
                 rebuilt = _shard_tokens(lock, artifacts).keys() - self._borrowed
             except LockMismatchError as error:
                 verdict.findings += error.findings
-        if not verdict.findings and len(artifacts.by_place) == len(lock.stages):
+        if not verdict.findings and all(stage.place in artifacts.by_place for stage in lock.stages):
             verdict.findings = lock_edits(lock, declared, artifacts)
 
         tasks = _shard_tokens(lock, artifacts)

@@ -22,6 +22,12 @@ class MismatchError(PipelineError):
     exit_code = 1
 
 
+class MissingExtraError(InputError):
+    """An optional dependency is not installed."""
+
+    extra = ""
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A sentence that points from a mistyped word to the valid choice most like it."""
     valid = sorted(choices)
@@ -38,6 +44,8 @@ def require(module: str, *, extra: str, purpose: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if error.name != module.partition(".")[0]:
             raise
-        raise InputError(
-            f"{purpose} needs the `{extra}` extra: run `pip install '.[{extra}]'` in a clone of the project."
-        ) from None
+        missing = MissingExtraError(
+            f"{purpose} needs the `{extra}` extra: run `pip install '.[{extra}]'` in a clone of epochmap."
+        )
+        missing.extra = extra
+        raise missing from None

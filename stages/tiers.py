@@ -76,6 +76,12 @@ def _threshold(pools: PoolsRequest, hashes: np.ndarray, characters: np.ndarray) 
     return int(hashes[order[np.searchsorted(np.cumsum(characters[order]), np.uint64(budget))]]) + 1
 
 
+def _no_documents(counts: dict[str, int]) -> str:
+    if skipped := counts.get("skipped_records"):
+        return f"Its files hold no good record, and {skipped:,} were skipped.\nRemove `on_error` to see what is wrong."
+    return "Its files hold no document with any text.\nCheck `files`, `unit` and `text`."
+
+
 @dataclass
 class FilterTiers(Stage[TiersManifest]):
     NAME = "tiers"
@@ -94,7 +100,7 @@ class FilterTiers(Stage[TiersManifest]):
         training = [shard for shard in shards if not shard.validation]
         count = self.tokens.manifest.counts["documents"]
         if not count:
-            raise InputError("Its files hold no document with any text.\nCheck `files`, `unit` and `text`.")
+            raise InputError(_no_documents(self.tokens.manifest.counts))
         characters = np.concatenate([shard.documents()["characters"].copy() for shard in shards])
         digests = np.concatenate([shard.documents()["digest"].copy() for shard in shards])
         labels = self.request.labels or Labels()

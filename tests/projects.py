@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import random
 from dataclasses import dataclass
 from functools import cache
@@ -148,3 +149,18 @@ def cli(root, *arguments, status=0):
         found = run(["--root", str(root), *map(str, arguments)])
     assert status in (None, found), f"exit {found}\n{out.getvalue()}\n{err.getvalue()}"
     return Result(found, out.getvalue(), err.getvalue())
+
+
+def snapshot(root, *folders):
+    """The content of every artifact and lock, or of all that is in `folders`, by its path in the project."""
+    paths = [path for folder in folders or ("artifacts", "manifests") for path in (root / folder).rglob("*")]
+    bookkeeping = ("digests.json", "build.lock", "recipe.toml")
+    return {str(p.relative_to(root)): p.read_bytes() for p in paths if p.is_file() and p.name not in bookkeeping}
+
+
+def flip_bit(path, at=-1):
+    """Damage a file, keeping its size and mtime."""
+    status, data = path.stat(), bytearray(path.read_bytes())
+    data[at] ^= 1
+    path.write_bytes(data)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

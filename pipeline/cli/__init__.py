@@ -11,7 +11,7 @@ import typer
 
 from pipeline.cli.options import Root, global_root
 from pipeline.cli.output import print_error, print_json
-from stages.errors import PipelineError
+from stages.errors import MissingExtraError, PipelineError
 
 INTERRUPTED = 130
 
@@ -49,9 +49,10 @@ def _start(
 
 
 def _explain(error: OSError) -> str:
+    make_room = "Make room, for example with `pipeline clean`, then run the command again. Finished work is kept."
     advice = {
-        errno.ENOSPC: "Make room, for example with `pipeline clean`, then run the command again. Finished work is kept.",
-        errno.EDQUOT: "Make room, for example with `pipeline clean`, then run the command again. Finished work is kept.",
+        errno.ENOSPC: make_room,
+        errno.EDQUOT: make_room,
         errno.EROFS: "Run the command on a copy that you can write to.",
         errno.EACCES: "Check the permissions, or run the command on a copy that you can write to.",
     }.get(error.errno or 0, "Mend that, then run the command again.")
@@ -67,6 +68,8 @@ def run(arguments: Sequence[str]) -> int:
     except typer.Abort:
         return INTERRUPTED
     except PipelineError as error:
+        if isinstance(error, MissingExtraError) and (installer := os.environ.get("PIPELINE_INSTALLER")):
+            os.execv(installer, [installer, "--with", error.extra, *arguments])  # `run` installs it and starts again
         message, status = str(error), error.exit_code
         if findings := getattr(error, "findings", None):
             details["findings"] = findings

@@ -172,7 +172,7 @@ def _values(array: pa.Array, name: str) -> list[Any]:
         values = array.to_pylist()
         return (
             [_unpacked(value, array.type) for value in values]
-            if arrays.contains(array.type, arrays.is_json)
+            if arrays.contains(array.type, lambda kind: arrays.is_json(kind) or pa.types.is_float32(kind))
             else values
         )
     except (ValueError, OverflowError, KeyError, BadRecord) as error:
@@ -184,10 +184,12 @@ def _values(array: pa.Array, name: str) -> list[Any]:
 
 
 def _unpacked(value: Any, kind: pa.DataType) -> Any:
-    """The value with each JSON text in it decoded."""
+    """The value with each JSON text in it decoded, and each float32 as its shortest decimal, so that 3.1 is 3.1."""
     if isinstance(value, str) and arrays.is_json(kind):
         if isinstance(value := value_of(value.encode(), {}), BadRecord):
             raise value
+    elif isinstance(value, float) and pa.types.is_float32(arrays.value_type(kind)):
+        return float(np.format_float_scientific(np.float32(value)))
     elif isinstance(value, dict) and pa.types.is_struct(kind):
         return {field.name: _unpacked(value[field.name], field.type) for field in kind}
     elif isinstance(value, list) and kind.num_fields == 1:

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stages.conditions import Labels
+from stages.errors import InputError
+from stages.exclusions import among, repeats
+from stages.tiers import FilterTiers, PoolsRequest, TiersRequest
+from tests import oracle
+
+DOCUMENTS = st.lists(st.tuples(st.integers(0, 60).map("doc-{}".format), st.integers(1, 9)), min_size=8, max_size=40)
+BUDGETS = st.one_of(st.integers(1, 120), st.floats(0.05, 1), st.sampled_from([2**63, 2**64]).map(str))
+
+
+def build(lab, documents, validation, divisors, budget, probe, labels):
+    ids, characters = zip(*documents, strict=True)
+    key = {int: "characters", float: "share", str: "threshold"}[type(budget)]
+    request = TiersRequest(
+        **{"validation_count" if isinstance(validation, int) else "validation_share": validation},
+        pools=PoolsRequest(divisors=sorted(divisors, reverse=True), probe=probe, **{key: budget}) if divisors else None,
+        labels=Labels(**labels),
+    )
+    return lab.run(FilterTiers(request, lab.tokens([3] * len(ids), ids=ids, characters=characters)))
+
+
+@settings(max_examples=150)
+@given(
+    DOCUMENTS,
+    st.one_of(st.integers(0, 10), st.floats(0, 0.5)),
+    st.sets(st.integers(1, 4), max_size=3),
+    BUDGETS,
+    st.integers(0, 3),
+    st.dictionaries(st.sampled_from(["pool", "probe", "validation"]), st.just("other")),
+)
+def test_tiers_follow_the_rules(lab, documents, validation, divisors, budget, probe, labels):
+    try:
+        expected = oracle.tiers(
+            documents, validation=validation, divisors=divisors, budget=budget, probe=probe, labels=labels
+        )
+    except IndexError:
+        with pytest.raises(InputError, match="asks? for"):
+            build(lab, documents, validation, divisors, budget, probe, labels)
+        return
+    artifact = build(lab, documents, validation, divisors, budget, probe, labels)
+    assert artifact.array("tiers.npy").tolist() == expected
+    assert artifact.manifest.documents_by_tier == {str(tier): expected.count(tier) for tier in set(expected)}
+
+
+@given(st.floats(0.1, 0.5), st.floats(0.5, 1))
+def test_pools_nest_within_a_budget_and_across_budgets(lab, small, large):
+    documents = [(f"doc-{n}", 1 + n % 7) for n in range(200)]
+    inner, outer = (build(lab, documents, 0.1, [1, 3], share, 0, {}).array("tiers.npy") for share in (small, large))
+    assert (outer <= inner).all()
+    assert np.array_equal(inner == 255, outer == 255)
+
+
+def test_a_hash_equal_to_the_threshold_is_outside_the_pool(lab):
+    edge = oracle.h("pool", "a")
+    tiers = [build(lab, [("a", 1)], 0, [1], str(limit), 0, {}).array("tiers.npy")[0] for limit in (edge, edge + 1)]
+    assert tiers == [2, 1]
+
+
+DIGESTS = st.lists(st.tuples(*[st.sampled_from([0, 1, 256, 2**63, 2**64 - 1])] * 2), max_size=20)
+
+
+@given(DIGESTS, DIGESTS)
+def test_digests_are_compared_by_both_words(first, second):
+    rows, others = (np.array(pairs, np.uint64).reshape(-1, 2) for pairs in (first, second))
+    assert among(rows, others).tolist() == [pair in second for pair in first]
+    assert repeats(rows).tolist() == [pair in first[:at] for at, pair in enumerate(first)]
