@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -6,6 +7,7 @@ import typer
 from pipeline.cli.options import ArmNames, AsJson, Ray, Root, Workers, open_project
 from pipeline.cli.output import print_json, say, size
 from pipeline.cli.progress import Display
+from stages.errors import InputError
 
 if TYPE_CHECKING:
     from pipeline.verify import ArmVerdict
@@ -19,12 +21,23 @@ def verify(
     sample: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Rebuild N tokenize tasks at random, and all later stages.")
     ] = None,
+    run: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Instead, replay this run's receipt on its arm, or on ARM.")
+    ] = None,
     workers: Workers = None,
     ray: Ray = None,
     root: Root = None,
     as_json: AsJson = False,
 ) -> None:
     """Rebuild in scratch space, and compare with the lock and the artifacts. No ARM: all that have locks."""
+    if run is not None:
+        if quick or sample is not None or ray or len(arms or ()) > 1:
+            raise InputError(
+                "`--run` replays one run on one arm, and rebuilds nothing.\n"
+                "Leave out `--quick`, `--sample`, `--ray` and all but one ARM."
+            )
+        raise typer.Exit(_verify_run(root, run, arms[0] if arms else None, as_json))
+
     from pipeline.executors import Engine
     from pipeline.findings import LockMismatchError
     from pipeline.verify import verify
@@ -43,6 +56,20 @@ def verify(
     for error in errors:
         say(error, style="red", stderr=True)
     raise typer.Exit(0 if verdict.ok else 1)
+
+
+def _verify_run(root: Path | None, run: Path, arm: str | None, as_json: bool) -> int:
+    from pipeline.runs.replay import verify_run
+
+    verdict = verify_run(open_project(root), run, arm, Display())
+    if as_json:
+        print_json({key: value for key, value in msgspec.to_builtins(verdict).items() if key != "error" or value})
+    elif verdict.ok:
+        replayed = f"replayed {verdict.steps:,} steps to the receipt {verdict.receipt[:12]} of {verdict.checkpoint}"
+        say(f"ok  {verdict.arm}  {verdict.digest[:12]}  {replayed}", style="green")
+    if verdict.error:
+        say(verdict.error, style="red", stderr=True)
+    return 0 if verdict.ok else 1
 
 
 def _render(arm: "ArmVerdict", mode: str) -> None:

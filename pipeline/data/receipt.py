@@ -1,0 +1,66 @@
+"""A running digest of the rows that a training loop consumed, in their order. It costs one SHA-256 call per row.
+
+A row is cut after its last scored target, so padding does not count. Its digest is SHA-256 over each remaining place's
+input id, target and, in a packed batch, position, as little-endian int32. The receipt starts as 32 zero bytes, and each
+step makes it SHA-256 over itself and the digests of the global batch's rows.
+"""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from stages.errors import InputError
+
+ROW_BYTES = 32
+_UNSCORED = -100
+
+
+def _columns(batch: Mapping[str, Any]) -> list[np.ndarray]:
+    inputs = np.asarray(batch["input_ids"])
+    if "targets" in batch:
+        packed = [np.asarray(batch["position_ids"])] if "position_ids" in batch else []
+        return [inputs, np.asarray(batch["targets"]), *packed]
+    if "position_ids" in batch:
+        raise InputError('A receipt cannot be taken of packed batches with style="hf".\nUse the default style.')
+    return [inputs[:, :-1], np.asarray(batch["labels"])[:, 1:]]
+
+
+class Receipt:
+    """To continue a run, pass the `digest` that it had reached."""
+
+    def __init__(self, digest: str = "0" * 64) -> None:
+        if not re.fullmatch("[0-9a-f]{64}", digest):
+            raise InputError(f"{digest!r} is not a receipt.\nPass the 64 hex digits of an earlier `digest`.")
+        self.digest = digest
+
+    def __repr__(self) -> str:
+        return f"Receipt({self.digest!r})"
+
+    def update(self, *batches: Mapping[str, Any]) -> None:
+        """Add one step of a single process: its batch, or its micro-batches in order."""
+        self.update_from([self.hash_rows(*batches)])
+
+    @staticmethod
+    def hash_rows(*batches: Mapping[str, Any]) -> bytes:
+        """One rank's share of a step, for `update_from`: 32 bytes a row. Takes arrays, or tensors on the CPU."""
+        digests = []
+        for batch in batches:
+            columns = _columns(batch)
+            if not len(columns[0]):
+                continue
+            places = np.stack(columns, axis=2, dtype="<i4", casting="same_kind")
+            ends = ((columns[1] != _UNSCORED) * np.arange(1, places.shape[1] + 1, dtype=np.int32)).max(axis=1)
+            digests += [
+                hashlib.sha256(row[:end].tobytes()).digest() for row, end in zip(places, ends.tolist(), strict=True)
+            ]
+        return b"".join(digests)
+
+    def update_from(self, shares: Sequence[bytes]) -> None:
+        """Add one step from every rank's `hash_rows`, in rank order. Rank `r` holds the rows `r::world_size`."""
+        ranks = [[share[at : at + ROW_BYTES] for at in range(0, len(share), ROW_BYTES)] for share in shares]
+        rows = (row for turn in zip_longest(*ranks, fillvalue=b"") for row in turn)
+        self.digest = hashlib.sha256(bytes.fromhex(self.digest) + b"".join(rows)).hexdigest()

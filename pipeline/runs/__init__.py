@@ -1,0 +1,1 @@
+"""Training runs as data: their settings, folders, receipts and comparison. Nothing here imports torch."""

@@ -1,0 +1,199 @@
+"""A run's folder: its checkpoints, which appear whole or not at all, and its two logs.
+
+The logs may run ahead of the newest checkpoint, and a kill may tear their last line. They are synced before each
+checkpoint, and a resume cuts them back to it.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from pipeline.runs.records import FORMAT, Checkpoint, Evaluation, Step
+from stages.durable import replace_file, sync_folder, write_synced
+from stages.errors import InputError, MismatchError
+from stages.pins import pin_file, to_json
+
+METADATA = "checkpoint.json"
+
+Line = TypeVar("Line", Step, Evaluation)
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checkpoint on disk."""
+
+    path: Path
+    state: Checkpoint
+
+    @classmethod
+    def read(cls, path: Path) -> "Saved":
+        try:
+            content = (path / METADATA).read_bytes()
+            if (found := msgspec.json.decode(content, type=_Versioned).format) > FORMAT:
+                raise InputError(
+                    f"The checkpoint {path} has format {found}, and this release reads up to {FORMAT}.\n"
+                    "Use a newer release."
+                )
+            return cls(path, msgspec.json.decode(content, type=Checkpoint))
+        except (FileNotFoundError, UnicodeDecodeError, msgspec.DecodeError) as error:
+            raise InputError(
+                f"{path / METADATA} cannot be read: {error}.\n"
+                f"Restore it, or delete {path} to fall back on the checkpoint before."
+            ) from None
+
+    @classmethod
+    def find(cls, path: Path) -> "Saved":
+        """The newest checkpoint of the run at `path`, or the checkpoint that `path` is."""
+        saved = cls.read(path) if (path / METADATA).is_file() else RunFolder(path).newest()
+        if saved is None:
+            raise InputError(
+                f"There is no checkpoint in {path}.\nName the folder of a run, such as artifacts/runs/ARM."
+            )
+        return saved
+
+    @property
+    def run(self) -> "RunFolder":
+        return RunFolder(self.path.resolve().parent.parent)
+
+    def check_files(self) -> None:
+        for name, pin in self.state.files.items():
+            if not (self.path / name).is_file() or pin_file(self.path / name) != pin:
+                raise MismatchError(
+                    f"{self.path / name} is missing or damaged.\n"
+                    f"Restore it, or delete {self.path} to fall back on the checkpoint before."
+                )
+
+
+def _read_log(path: Path, kind: type[Line]) -> list[Line]:
+    if not path.is_file():
+        return []
+    decoder, records = msgspec.json.Decoder(kind), []
+    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1], 1):
+        try:
+            records.append(decoder.decode(line))
+        except (UnicodeDecodeError, msgspec.DecodeError):
+            if kind is Step and number > 1:
+                break  # a power cut may garble what was never synced; `history` says if more than that is gone
+            raise InputError(f"Line {number:,} of {path} is damaged.\nRestore the file, or delete that line.") from None
+    return records
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def evaluations_file(self) -> Path:
+        return self.path / "evaluations.jsonl"
+
+    @property
+    def plot_file(self) -> Path:
+        return self.path / "loss.png"
+
+    @property
+    def model_link(self) -> Path:
+        return self.path / "model"
+
+    def _checkpoint_paths(self) -> list[Path]:
+        """Oldest first."""
+        paths = [path for path in self.checkpoints.glob("step-*") if re.fullmatch("step-[0-9]+", path.name)]
+        return sorted(paths, key=lambda path: int(path.name.removeprefix("step-")))
+
+    def newest(self) -> Saved | None:
+        paths = self._checkpoint_paths()
+        return Saved.read(paths[-1]) if paths else None
+
+    def steps(self) -> list[Step]:
+        return _read_log(self.metrics_file, Step)
+
+    def evaluations(self) -> list[Evaluation]:
+        return _read_log(self.evaluations_file, Evaluation)
+
+    def history(self, done: int) -> tuple[list[Step], list[Evaluation]]:
+        """The logs as they were after `done` steps."""
+        steps = self.steps()[:done]
+        if [record.step for record in steps] != list(range(done)):
+            raise InputError(
+                f"{self.metrics_file} does not hold the {done:,} steps before the checkpoint.\n"
+                "Restore it: a checkpoint is continued together with its run's folder."
+            )
+        return steps, [record for record in self.evaluations() if record.step <= done]
+
+    @contextmanager
+    def claim(self, newest: Saved | None) -> Iterator[None]:
+        """Hold this to write to the folder, whose checkpoint was found to be `newest`. It ends with its holder."""
+        from filelock import FileLock, Timeout
+
+        ours = self.metrics_file, self.evaluations_file, self.plot_file, self.model_link
+        if not self.checkpoints.is_dir() and (taken := [path for path in ours if path.exists()]):
+            raise InputError(f"{taken[0]} exists, but its folder is not a run's.\nName another folder with `--out`.")
+        self.checkpoints.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.checkpoints / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}.\nWait for it, or name another folder with `--out`."
+            ) from None
+        try:
+            if self.newest() != newest:
+                raise InputError(f"Another process has just trained in {self.path}.\nRun the command again.")
+            for leftover in self.checkpoints.glob(".step-*"):
+                shutil.rmtree(leftover)
+            yield
+        finally:
+            lock.release()
+
+    def start_logs(self, steps: list[Step], evaluations: list[Evaluation]) -> None:
+        encoder = msgspec.json.Encoder()
+        replace_file(self.metrics_file, encoder.encode_lines(steps))
+        replace_file(self.evaluations_file, encoder.encode_lines(evaluations))
+
+    def log(self, record: Step | Evaluation) -> None:
+        with (self.metrics_file if isinstance(record, Step) else self.evaluations_file).open("ab") as file:
+            file.write(msgspec.json.encode(record) + b"\n")
+
+    def save(self, state: Checkpoint, write_files: Callable[[Path], None]) -> None:
+        """Publish a checkpoint, and only then drop the oldest."""
+        name = f"step-{state.step}"
+        scratch = self.checkpoints / f".{name}"
+        scratch.mkdir()
+        try:
+            write_files(scratch)
+            files = sorted(path for path in scratch.rglob("*") if path.is_file())
+            pins = {path.relative_to(scratch).as_posix(): pin_file(path) for path in files}
+            write_synced(scratch / METADATA, to_json(msgspec.structs.replace(state, files=pins)))
+            for path in files:
+                shutil.copymode(scratch / METADATA, path)  # safetensors writes for the owner alone
+            for path in (*files, self.metrics_file, self.evaluations_file, scratch):
+                sync_folder(path)
+            scratch.rename(self.checkpoints / name)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        sync_folder(self.checkpoints)
+        if state.settings.model:
+            link = self.path / ".model.tmp"
+            link.unlink(missing_ok=True)
+            link.symlink_to(Path(self.checkpoints.name, name))
+            os.replace(link, self.model_link)
+        for old in self._checkpoint_paths()[: -state.settings.keep_checkpoints]:
+            shutil.rmtree(old.rename(old.with_name(f".{old.name}")))

@@ -1,0 +1,70 @@
+"""A run's `loss.png`. Drawn without pyplot, so it needs no display and keeps no global state."""
+
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from pipeline.runs.records import Checkpoint, Evaluation, Step
+from stages.durable import replace_file
+
+_MOST_POINTS = 400
+
+
+def literal(text: str) -> str:
+    """Keep a name from being read as a formula, or hidden from a legend for its leading underscore."""
+    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def tidy(axes: Axes, title: str) -> None:
+    axes.set_title(title, loc="left", fontsize=11)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(image, format="png", dpi=100)
+    replace_file(path, image.getvalue())
+
+
+def _thinned(points: list[tuple[int, float]]) -> np.ndarray:
+    """The means of runs of points, as a row of x and a row of y."""
+    runs = np.array_split(np.array(points), min(len(points), _MOST_POINTS))
+    return np.array([run.mean(axis=0) for run in runs]).T
+
+
+def draw_losses(path: Path, state: Checkpoint, steps: list[Step], evaluations: list[Evaluation]) -> None:
+    figure = Figure(figsize=(11, 4.2))
+    figure.subplots_adjust(left=0.06, right=0.98, top=0.92, bottom=0.12, wspace=0.15)
+    training, held_out = figure.subplots(1, 2, sharex=True)
+    scores = [score for record in evaluations for score in (*record.validation.values(), *record.probe.values())]
+    measure = "bits_per_character" if all(score.bits_per_character for score in scores) else "loss"
+
+    for number, source in enumerate(state.licenses):
+        color = f"C{number}"
+        if points := [(step.step, step.source_loss[source]) for step in steps if source in step.source_loss]:
+            training.plot(*_thinned(points), color=color, linewidth=0.9, alpha=0.7, label=literal(source))
+        for kind, style in (("validation", "o-"), ("probe", "x--")):
+            found = {record.step: score for record in evaluations if (score := getattr(record, kind).get(source))}
+            if found:
+                values = [getattr(score, measure) for score in found.values()]
+                held_out.plot(list(found), values, style, color=color, markersize=4, label=literal(f"{source} {kind}"))
+    training.plot(*_thinned([(step.step, step.loss) for step in steps]), color="black", linewidth=1.1, label="all")
+
+    tidy(training, literal(f"{state.arm}: training loss"))
+    tidy(held_out, f"{measure.replace('_', ' ')} at milestones")
+    for axes in (training, held_out):
+        if state.parent:
+            axes.axvline(state.parent.step, color="gray", linestyle=":", label=literal(f"left {state.parent.arm}"))
+        axes.set_xlabel("step")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        if axes.lines:
+            axes.legend(frameon=False, loc="upper right")
+    save_figure(figure, path)

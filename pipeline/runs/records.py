@@ -1,0 +1,70 @@
+"""What a run stores. These formats are frozen: a later release may add fields, and readers pass over unknown ones."""
+
+from typing import Any
+
+import msgspec
+
+from pipeline.runs.settings import TrainSettings
+from stages.pins import Pin
+
+FORMAT = 1
+
+
+class Parent(msgspec.Struct, frozen=True, kw_only=True):
+    run: str  # relative to the branch's folder
+    arm: str
+    digest: str
+    step: int
+    receipt: str
+
+
+class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
+    """`checkpoint.json`."""
+
+    format: int
+    arm: str
+    digest: str
+    licenses: dict[str, dict[str, str]]
+    sampler_version: int | None  # of a stream arm
+    context: int
+    vocab_size: int
+    world_size: int
+    settings: TrainSettings
+    overrides: dict[str, Any]  # the settings that came from the command line, which a resume or a branch inherits
+    parent: Parent | None
+    steps: int  # of the whole run
+    step: int  # how many are done, and so the number of the next
+    receipt: str
+    files: dict[str, Pin]
+
+
+class Step(msgspec.Struct, frozen=True, kw_only=True):
+    """A line of `metrics.jsonl`."""
+
+    step: int
+    loss: float
+    source_loss: dict[str, float]
+    targets: int
+    learning_rate: float
+    gradient_norm: float
+    seconds: float
+    receipt: str  # with this step's rows in it
+
+
+class Score(msgspec.Struct, frozen=True, kw_only=True):
+    rows: int
+    total_rows: int  # more than `rows` where `eval_rows` caps them
+    targets: int
+    loss: float
+    bits_per_character: float | None  # None without a tokenizer
+    bits_per_byte: float | None
+
+
+class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
+    """A line of `evaluations.jsonl`."""
+
+    step: int  # how many are done
+    validation: dict[str, Score]
+    probe: dict[str, Score]
+    prompt: str | None
+    sample: str | None  # how the model went on from the prompt

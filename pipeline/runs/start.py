@@ -1,0 +1,165 @@
+"""Where a run starts: from nothing, from its own checkpoint or from another run's, and whether it may."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pipeline.data.receipt import Receipt
+from pipeline.observer import Observer
+from pipeline.runs.feed import AnyArm, open_feed
+from pipeline.runs.folder import RunFolder, Saved
+from pipeline.runs.records import FORMAT, Checkpoint, Evaluation, Parent, Step
+from pipeline.runs.replay import find_parting
+from pipeline.runs.schedule import learning_rate
+from pipeline.runs.settings import TrainSettings, with_preset
+from stages.errors import InputError, MismatchError
+
+_RECIPE_OF_A_STEP = "schedule learning_rate final_learning_rate warmup_steps decay_steps weight_decay clip seed".split()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """All that is known of a run before its arm is opened."""
+
+    folder: RunFolder
+    saved: Saved | None  # the checkpoint to go on from
+    branches: bool  # whether that is another run's
+    overrides: dict[str, Any]
+    settings: TrainSettings
+
+
+@dataclass(frozen=True)
+class Start:
+    state: Checkpoint
+    steps: list[Step]
+    evaluations: list[Evaluation]
+
+
+def find_origin(folder: RunFolder, branch: Path | None, recipe: dict[str, Any], overrides: dict[str, Any]) -> Origin:
+    """Settings are the preset's, then the recipe's, then those of earlier command lines, then `overrides`."""
+    own = folder.newest()
+    if own and branch:
+        parent = own.state.parent
+        if not parent or not branch.resolve().is_relative_to((folder.path / parent.run).resolve()):
+            raise InputError(
+                f"{folder.path} already holds a run that is not a branch of {branch}.\n"
+                "Name a new folder with `--out`, or leave out `--branch` to resume that run."
+            )
+    saved = own or (Saved.find(branch) if branch else None)
+    overrides = (saved.state.overrides if saved else {}) | overrides
+    return Origin(folder, saved, saved is not own, overrides, with_preset(recipe | overrides))
+
+
+def _total_steps(arm: AnyArm, settings: TrainSettings, world_size: int) -> int:
+    available = open_feed(arm, settings, 0, world_size).available
+    steps = settings.steps or available
+    if steps is None:
+        raise InputError(f"The stream arm `{arm.name}` never ends.\nSay how long to train with `--steps N`.")
+    if available is not None and steps > available:
+        raise InputError(
+            f"Arm `{arm.name}` has {available:,} {settings.layout} batches of {settings.batch_size}, "
+            f"too few for {steps:,} steps.\nLower `--steps` or `--batch-size`, or give the arm more epochs."
+        )
+    return steps
+
+
+def _pinned(state: Checkpoint) -> dict[str, object]:
+    """What must stay as it is for a checkpoint to be continued."""
+    settings = state.settings
+    pins: dict[str, object] = {"batch size": settings.batch_size, "layout": settings.layout}
+    pins |= {"context": state.context, "model": settings.model or "built-in"}
+    if not settings.model:
+        pins["vocabulary size"] = state.vocab_size
+        pins |= {key: getattr(settings, key) or "unset" for key in ("width", "heads", "feed_forward", "layers")}
+    if state.sampler_version is not None:
+        pins |= {"sampler version": state.sampler_version, "world size": state.world_size}
+        pins["accumulation"] = settings.accumulation
+        pins["micro-batch"] = settings.batch_size // (state.world_size * settings.accumulation)
+    return pins
+
+
+def _check_pins(origin: Origin, old: Checkpoint, new: Checkpoint) -> None:
+    before, now = _pinned(old), _pinned(new)
+    lines = [
+        f"{key}: {before[key]} there, {now[key]} here" for key in before if now.get(key, before[key]) != before[key]
+    ]
+    if old.digest != new.digest and not origin.branches:
+        lines.insert(
+            0, f"data: `{old.arm}` with digest {old.digest[:12]} there, `{new.arm}` with {new.digest[:12]} here"
+        )
+    if lines:
+        assert origin.saved
+        way_out = "Use the same values" + ("." if origin.branches else ", or start a new run with `--out DIR`.")
+        heading = f"This run differs from the checkpoint {origin.saved.path}:"
+        raise MismatchError("\n".join([heading, *(f"  {line}" for line in lines), way_out]))
+
+
+def _warn_of_another_history(old: Checkpoint, new: Checkpoint, history: list[Step], observer: Observer) -> None:
+    """A changed schedule is allowed. It deserves a word where it would have changed the steps already taken."""
+    before, now = (
+        {"steps": state.steps} | {key: getattr(state.settings, key) for key in _RECIPE_OF_A_STEP}
+        for state in (old, new)
+    )
+    changes = ", ".join(f"{key} {before[key]} to {now[key]}" for key in before if before[key] != now[key])
+    if not changes:
+        return
+    same_past = all(before[key] == now[key] for key in ("weight_decay", "clip", "seed")) and all(
+        math.isclose(record.learning_rate, learning_rate(new.settings, record.step, new.steps)) for record in history
+    )
+    message = f"Changed since the checkpoint: {changes.replace('None', 'unset')}."
+    if same_past:
+        observer.note(message)
+    else:
+        observer.warn(f"{message} That changes earlier steps too, so the losses will not equal a run's from step 0.")
+
+
+def plan_start(origin: Origin, arm: AnyArm, world_size: int, observer: Observer) -> Start:
+    """Raises before anything in the run's folder has changed."""
+    settings, saved = origin.settings, origin.saved
+    state = Checkpoint(
+        format=FORMAT,
+        arm=arm.name,
+        digest=arm.digest,
+        licenses=arm.licenses,
+        sampler_version=arm.opened.lock.sampler_version,
+        context=arm.context,
+        vocab_size=arm.vocab_size,
+        world_size=world_size,
+        settings=msgspec.structs.replace(
+            settings, seed=arm.opened.declared.arm.seed if settings.seed is None else settings.seed
+        ),
+        overrides=origin.overrides,
+        parent=None,
+        steps=0,
+        step=0,
+        receipt=Receipt().digest,
+        files={},
+    )
+    if saved is None:
+        return Start(msgspec.structs.replace(state, steps=_total_steps(arm, settings, world_size)), [], [])
+
+    old, parent = saved.state, saved.state.parent
+    _check_pins(origin, old, state)
+    if origin.branches:
+        if parting := find_parting(saved, arm, observer):
+            raise MismatchError(
+                f"Arm `{arm.name}` would not have served the rows that {saved.path} was trained on.\n"
+                f"{parting.explanation}\nBranch from a checkpoint no later than that, or train the arm from step 0."
+            )
+        run = os.path.relpath(saved.run.path, origin.folder.path.resolve())
+        parent = Parent(run=run, arm=old.arm, digest=old.digest, step=old.step, receipt=old.receipt)
+    steps = _total_steps(arm, settings, world_size)
+    if steps < old.step + origin.branches:
+        raise InputError(
+            f"The checkpoint {saved.path} has done {old.step:,} steps, and this run has {steps:,} in all.\n"
+            "Raise `--steps`, or start from an earlier checkpoint."
+        )
+    saved.check_files()
+    state = msgspec.structs.replace(state, parent=parent, steps=steps, step=old.step, receipt=old.receipt)
+    start = Start(state, *saved.run.history(old.step))
+    _warn_of_another_history(old, state, start.steps, observer)
+    return start

@@ -1,0 +1,84 @@
+"""Scoring a model on every source's validation and probe rows, shared among the ranks, and sampling some text."""
+
+import math
+
+import numpy as np
+import torch
+
+from pipeline.data.evaluation import EvalRows
+from pipeline.runs.feed import AnyArm
+from pipeline.runs.records import Evaluation, Score
+from pipeline.runs.settings import TrainSettings
+from pipeline.train.model import UNSCORED, LanguageModel
+from pipeline.train.world import World
+
+_PROMPT_TOKENS = 4  # past those that are never scored, such as an instruction
+_SAMPLE_TOKENS = 32
+_TOP_K = 40
+
+
+class Evaluator:
+    def __init__(self, arm: AnyArm, settings: TrainSettings, world: World) -> None:
+        self.world, self.context = world, arm.context
+        self.encoder = arm.opened.encoder()
+        self.batch_size = math.ceil(settings.batch_size / (world.size * settings.accumulation))
+        self.validation: dict[str, tuple[EvalRows, int]] = {}  # the rows to score, and how many there are in all
+        self.probe: dict[str, tuple[EvalRows, int]] = {}
+        for source in arm.opened.declared.sources:
+            for chosen, rows in ((self.validation, arm.validation(source)), (self.probe, arm.probe(source))):
+                if len(rows):
+                    chosen[source] = rows.head(settings.eval_rows) if settings.eval_rows else rows, len(rows)
+
+    @torch.no_grad()
+    def evaluate(self, model: LanguageModel, done: int) -> Evaluation:
+        model.eval()
+        with self.world.autocast():
+            validation = {source: self._score(model, *rows) for source, rows in self.validation.items()}
+            probe = {source: self._score(model, *rows) for source, rows in self.probe.items()}
+            prompt, sample = self._sample(model) if self.world.leads else (None, None)
+        return Evaluation(step=done, validation=validation, probe=probe, prompt=prompt, sample=sample)
+
+    def _score(self, model: LanguageModel, rows: EvalRows, total_rows: int) -> Score:
+        total = torch.zeros(1, dtype=torch.float64, device=self.world.device)
+        batches = rows.batches(self.batch_size)
+        for number in range(self.world.rank, len(batches), self.world.size):
+            batch = batches[number]
+            width = batch["attention_mask"].sum(axis=1).max()
+            trimmed = {key: batch[key][:, :width] for key in ("input_ids", "targets", "attention_mask")}
+            total += model.loss(self.world.tensors(trimmed))[1].double().sum()
+        self.world.add_up([total])
+        bits = total.item() / math.log(2)
+        return Score(
+            rows=len(rows),
+            total_rows=total_rows,
+            targets=rows.targets,
+            loss=total.item() / rows.targets,
+            bits_per_character=bits / rows.characters if rows.characters else None,
+            bits_per_byte=bits / rows.bytes if rows.bytes else None,
+        )
+
+    def _prompt(self) -> list[int]:
+        """The start of the first validation row, so that a model tuned on instructions is given one."""
+        assert self.encoder
+        for rows, _ in self.validation.values():
+            batch = rows.batches(1)[0]
+            scored = np.flatnonzero(batch["targets"][0] != UNSCORED)
+            return batch["input_ids"][0, : scored[:_PROMPT_TOKENS][-1] + 1].tolist()
+        vocabulary = self.encoder.vocabulary
+        return [(vocabulary.eos or 0) if vocabulary.bos is None else vocabulary.bos]
+
+    def _sample(self, model: LanguageModel) -> tuple[str | None, str | None]:
+        if self.encoder is None:
+            return None, None
+        vocabulary, prompt = self.encoder.vocabulary, self._prompt()
+        ids = list(prompt)
+        generator = torch.Generator().manual_seed(0)
+        for _ in range(_SAMPLE_TOKENS):
+            logits = model.next_logits(torch.tensor(ids[-self.context :], device=self.world.device))
+            best = logits[: vocabulary.size].float().cpu().nan_to_num().topk(min(_TOP_K, vocabulary.size))
+            ids.append(int(best.indices[torch.multinomial(best.values.softmax(0), 1, generator=generator)]))
+            if ids[-1] == vocabulary.eos:
+                break
+        # Decoded apart, the continuation could lose its leading space.
+        start, whole = self.encoder.decode(prompt), self.encoder.decode(ids)
+        return start, whole[len(start) :] if whole.startswith(start) else self.encoder.decode(ids[len(prompt) :])

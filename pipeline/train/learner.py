@@ -1,0 +1,95 @@
+"""A model with its optimizer: one step of learning, and saving both.
+
+Gradients of the summed loss are added over micro-batches and ranks, and divided once by the global batch's count of
+targets. So neither accumulation nor the world size changes a step, and a rank without rows adds zeros.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from pipeline.data.sequence import Batch
+from pipeline.runs.settings import TrainSettings
+from pipeline.train.model import UNSCORED, LanguageModel
+from pipeline.train.world import World
+
+OPTIMIZER = "optimizer.safetensors"
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Of a global batch. The lists go by place in the mix."""
+
+    losses: list[float]  # summed
+    targets: list[int]
+    gradient_norm: float
+
+    def by_source(self, sources: Sequence[str]) -> dict[str, float]:
+        """The mean loss of each source that is in the batch. A source may have several places in the mix."""
+        losses, targets = dict.fromkeys(sources, 0.0), dict.fromkeys(sources, 0)
+        for source, loss, count in zip(sources, self.losses, self.targets, strict=True):
+            losses[source] += loss
+            targets[source] += count
+        return {source: losses[source] / count for source, count in targets.items() if count}
+
+
+class Learner:
+    def __init__(self, model: LanguageModel, settings: TrainSettings, entries: int, world: World) -> None:
+        self.model, self.settings, self.world = model.to(world.device), settings, world
+        self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self.gradients = [torch.zeros_like(weight) for weight in self.weights.values()]
+        for weight, gradient in zip(self.weights.values(), self.gradients, strict=True):
+            weight.grad = gradient
+        matrices = [weight for weight in self.weights.values() if weight.ndim >= 2]
+        vectors = [weight for weight in self.weights.values() if weight.ndim < 2]
+        self.optimizer = torch.optim.AdamW(
+            [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": vectors, "weight_decay": 0.0}],
+            betas=(0.9, 0.95),
+            fused=True,
+        )
+        self.sums = torch.zeros(2, entries, dtype=torch.float64, device=world.device)  # losses, and their counts
+
+    def accumulate(self, micro_batches: list[Batch]) -> None:
+        """The forward and backward passes over this rank's rows."""
+        self.model.train()
+        self.optimizer.zero_grad(set_to_none=False)
+        self.sums.zero_()
+        for batch in map(self.world.tensors, micro_batches):
+            scored = batch["targets"] != UNSCORED
+            entries = batch["source"].view(len(scored), -1).expand_as(scored)[scored]
+            with self.world.autocast():
+                total, losses = self.model.loss(batch)
+            total.backward()
+            self.sums.index_add_(1, entries, torch.stack([losses, torch.ones_like(losses)]).double())
+
+    def reduce(self) -> Measured:
+        """Turn the ranks' sums into the clipped gradient of the global batch's mean loss."""
+        self.world.add_up([self.sums, *self.gradients])
+        losses, targets = self.sums.tolist()
+        for gradient in self.gradients:
+            gradient /= sum(targets)
+        norm = torch.nn.utils.get_total_norm(self.gradients)
+        if self.settings.clip:
+            torch.nn.utils.clip_grads_with_norm_(self.weights.values(), self.settings.clip, norm)
+        return Measured(losses, list(map(int, targets)), norm.item())
+
+    def update(self, learning_rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        self.optimizer.step()
+
+    def save(self, folder: Path) -> None:
+        self.model.save(folder)
+        state = self.optimizer.state
+        tensors = {
+            f"{name}/{key}": value for name, weight in self.weights.items() for key, value in state[weight].items()
+        }
+        save_file(tensors, folder / OPTIMIZER)
+
+    def load_optimizer(self, folder: Path) -> None:
+        for stored, value in load_file(folder / OPTIMIZER).items():
+            name, _, key = stored.rpartition("/")
+            self.optimizer.state[self.weights[name]][key] = value.to(self.world.device, copy=True)

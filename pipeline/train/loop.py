@@ -1,0 +1,175 @@
+"""`train`: the loop. A step's rows, rate and random numbers are functions of its number, so to resume is to count on."""
+
+import math
+import signal
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import msgspec
+import torch
+
+from pipeline.data.open import load_arm
+from pipeline.data.receipt import ROW_BYTES, Receipt
+from pipeline.prepare import prepare_for_use
+from pipeline.project import Project
+from pipeline.runs.feed import AnyArm, open_feed
+from pipeline.runs.folder import Saved
+from pipeline.runs.plots import draw_losses
+from pipeline.runs.records import Checkpoint, Evaluation, Step
+from pipeline.runs.schedule import is_milestone, learning_rate
+from pipeline.runs.start import Origin, Start, plan_start
+from pipeline.runs.watcher import Watcher
+from pipeline.train.evaluate import Evaluator
+from pipeline.train.learner import Learner, Measured
+from pipeline.train.model import Decoder, LanguageModel
+from pipeline.train.signals import deferred_signals
+from pipeline.train.world import World, join_world
+from stages.errors import InputError
+from stages.pins import digest_of
+
+
+@dataclass(frozen=True)
+class Trained:
+    state: Checkpoint
+    last: Step
+    evaluation: Evaluation | None  # the newest
+    signal: int | None  # that stopped the run
+    leads: bool
+
+
+def _seed(*parts: object) -> None:
+    torch.manual_seed(int(digest_of(parts)[:15], 16))
+
+
+def _model(arm: AnyArm, state: Checkpoint, saved: Saved | None, world: World) -> LanguageModel:
+    _seed(state.settings.seed)
+    if state.settings.model:
+        from pipeline.train.pretrained import Pretrained
+
+        return Pretrained(arm, state.settings, saved.path if saved else None, world)
+    model = Decoder(state.settings, arm.vocab_size, arm.context)
+    if saved:
+        model.load(saved.path)
+    return model
+
+
+class Trainer:
+    def __init__(self, arm: AnyArm, origin: Origin, start: Start, world: World, watcher: Watcher) -> None:
+        self.arm, self.folder, self.world, self.watcher = arm, origin.folder, world, watcher
+        self.state, self.settings = start.state, start.state.settings
+        self.steps, self.evaluations = start.steps, start.evaluations
+        self.saved_step = 0 if origin.branches else start.state.step
+        self.drawn_step = 0
+        self.feed = open_feed(arm, self.settings, world.rank, world.size)
+        self.evaluator = Evaluator(arm, self.settings, world)
+        self.learner = Learner(_model(arm, self.state, origin.saved, world), self.settings, len(arm.sources), world)
+        if origin.saved:
+            self.learner.load_optimizer(origin.saved.path)
+
+    def run(self, stop_after: int | None) -> Trained:
+        end = min(self.state.steps, stop_after or self.state.steps)
+        self.world.anyone(False)  # every rank has read what the leader is about to change
+        if self.world.leads:
+            self.folder.start_logs(self.steps, self.evaluations)
+        with deferred_signals() as interruption, self.watcher.training(self.state.step, self.state.steps) as report:
+            # An evaluation follows its checkpoint, so a kill may have come between them.
+            if self._at_milestone() and not (self.evaluations and self.evaluations[-1].step == self.state.step):
+                self._evaluate()
+            stopped = False
+            while self.state.step < end and not stopped:
+                report(self._step())
+                stopped = self.world.anyone(interruption.number is not None)
+                if self._at_milestone() and not stopped:
+                    self._save()
+                    self._evaluate()
+            self._save()
+            self._draw()
+            self.world.anyone(False)  # torchrun ends all ranks once one of them has left
+        number = (interruption.number or signal.SIGTERM) if stopped else None
+        return Trained(self.state, self.steps[-1], (self.evaluations or [None])[-1], number, self.world.leads)
+
+    def _step(self) -> Step:
+        started, step = time.perf_counter(), self.state.step
+        if self.settings.model:
+            _seed(self.settings.seed, step, self.world.rank)  # for dropout
+        micro_batches = self.feed.micro_batches(step)
+        self.learner.accumulate(micro_batches)
+        share = Receipt.hash_rows(*micro_batches)  # while a GPU is still busy with them
+        measured = self.learner.reduce()
+        self._check_finite(measured, step)
+        receipt = Receipt(self.state.receipt)
+        receipt.update_from(self.world.gather(share, ROW_BYTES * math.ceil(self.settings.batch_size / self.world.size)))
+        rate = learning_rate(self.settings, step, self.state.steps)
+        self.learner.update(rate)
+        record = Step(
+            step=step,
+            loss=sum(measured.losses) / sum(measured.targets),
+            source_loss=measured.by_source(self.arm.sources),
+            targets=sum(measured.targets),
+            learning_rate=rate,
+            gradient_norm=measured.gradient_norm,
+            seconds=round(time.perf_counter() - started, 6),
+            receipt=receipt.digest,
+        )
+        self.state = msgspec.structs.replace(self.state, step=step + 1, receipt=receipt.digest)
+        self.steps.append(record)
+        if self.world.leads:
+            self.folder.log(record)
+        return record
+
+    def _check_finite(self, measured: Measured, step: int) -> None:
+        for name, value in (("loss", sum(measured.losses)), ("gradient", measured.gradient_norm)):
+            if not math.isfinite(value):
+                raise InputError(
+                    f"The {name} at step {step:,} is not finite, so the run stopped before that update.\n"
+                    f"See its rows with `{self.feed.show_command(step)}`.\n"
+                    "If they look sound, lower the rate with `--set learning_rate=...`."
+                )
+
+    def _at_milestone(self) -> bool:
+        return is_milestone(self.settings, self.state.step, self.state.steps)
+
+    def _save(self) -> None:
+        if self.world.leads and self.saved_step != self.state.step:
+            self.folder.save(self.state, self.learner.save)
+            self.saved_step = self.state.step
+
+    def _evaluate(self) -> None:
+        evaluation = self.evaluator.evaluate(self.learner.model, self.state.step)
+        scores = [*evaluation.validation.values(), *evaluation.probe.values()]
+        if not all(math.isfinite(score.loss) for score in scores):
+            raise InputError(
+                f"After step {self.state.step - 1:,} the loss on held-out rows is not finite, so the run stopped.\n"
+                f"See that step's rows with `{self.feed.show_command(self.state.step - 1)}`.\n"
+                "Delete the newest checkpoint, and lower the rate with `--set learning_rate=...`."
+            )
+        self.evaluations.append(evaluation)
+        if self.world.leads:
+            self.folder.log(evaluation)
+            self.watcher.milestone(evaluation)
+        self._draw()
+
+    def _draw(self) -> None:
+        if self.world.leads and self.drawn_step != self.state.step:
+            draw_losses(self.folder.plot_file, self.state, self.steps, self.evaluations)
+            self.drawn_step = self.state.step
+
+
+def train(project: Project, name: str, origin: Origin, stop_after: int | None, watcher: Watcher) -> Trained:
+    opened = prepare_for_use(project, name, watcher)
+    with join_world(origin.settings.device) as world, ExitStack() as held:
+        watcher = watcher if world.leads else Watcher()
+        arm = load_arm(opened)
+        start = plan_start(origin, arm, world.size, watcher)
+        trainer = Trainer(arm, origin, start, world, watcher)
+        if world.leads:
+            held.enter_context(origin.folder.claim(None if origin.branches else origin.saved))
+        state, weights = start.state, sum(weight.numel() for weight in trainer.learner.model.parameters())
+        if origin.saved:
+            watcher.note(f"{'Branching' if origin.branches else 'Resuming'} from {origin.saved.path}.")
+        watcher.note(
+            f"{name}: {state.steps:,} steps of {state.settings.batch_size:,} {state.settings.layout} rows, "
+            f"{weights:,} parameters, on {world.size} × {world.device.type}."
+        )
+        return trainer.run(stop_after)

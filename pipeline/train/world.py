@@ -1,0 +1,82 @@
+"""The processes that train together under torchrun, and the device of this one. A lone process is a world of one."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from stages.errors import InputError
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int
+    size: int
+    device: torch.device
+
+    @property
+    def leads(self) -> bool:
+        """Rank 0 alone writes and reports."""
+        return self.rank == 0
+
+    def autocast(self) -> AbstractContextManager[object]:
+        on = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=on)
+
+    def tensors(self, batch: dict[str, np.ndarray]) -> dict[str, Tensor]:
+        return {key: torch.from_numpy(array).to(self.device, non_blocking=True) for key, array in batch.items()}
+
+    def add_up(self, tensors: Iterable[Tensor]) -> None:
+        """Replace each tensor by its sum over the ranks."""
+        if self.size > 1:
+            for work in [distributed.all_reduce(tensor, async_op=True) for tensor in tensors]:
+                work.wait()
+
+    def anyone(self, flag: bool) -> bool:
+        """Whether any rank says so. It returns once all have asked."""
+        if self.size == 1:
+            return flag
+        votes = torch.tensor([int(flag)], device=self.device)
+        self.add_up([votes])
+        return bool(votes)
+
+    def gather(self, data: bytes, most: int) -> list[bytes]:
+        """Each rank's bytes, which number at most `most`."""
+        if self.size == 1:
+            return [data]
+        framed = bytearray(len(data).to_bytes(8) + data.ljust(most, b"\0"))
+        mine = torch.frombuffer(framed, dtype=torch.uint8).to(self.device)
+        everyones = [torch.empty_like(mine) for _ in range(self.size)]
+        distributed.all_gather(everyones, mine)
+        frames = [frame.cpu().numpy().tobytes() for frame in everyones]
+        return [frame[8 : 8 + int.from_bytes(frame[:8])] for frame in frames]
+
+
+def _device(wanted: str) -> torch.device:
+    if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(os.environ.get("LOCAL_RANK", 0))
+    if index >= torch.cuda.device_count():
+        raise InputError(
+            f"This process needs CUDA device {index}, and torch sees {torch.cuda.device_count()} in all.\n"
+            "Start one process per GPU, with a CUDA build of torch, or pass `--set device=cpu`."
+        )
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+@contextmanager
+def join_world(wanted_device: str) -> Iterator[World]:
+    device = _device(wanted_device)
+    if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield World(0, 1, device)
+        return
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield World(distributed.get_rank(), distributed.get_world_size(), device)
+    finally:
+        distributed.destroy_process_group()
