@@ -88,7 +88,7 @@ class _ArmBuild:
         pin = tokenizer.pin
         if self.lock and self.lock.tokenizer and self.lock.tokenizer.canary != pin.canary:
             message = (
-                "library changed: the tokenizer's files are the locked ones, but it gives other ids for the canary text"
+                "library changed: the tokenizer is the locked one, but gives other ids for the canary text"
             )
             raise LockMismatchError(self.declared.name, [Finding("library", message, "tokens")])
         return tokenizer, LockedTokenizer(files=pin.files, canary=pin.canary, vocabulary=tokenizer.encoder().vocabulary)

@@ -24,7 +24,8 @@ _NEXT_STEP: dict[Kind, str] = {
     "recipe": _ACCEPT,
     "tokenizer": _ACCEPT,
     "input": _ACCEPT,
-    "library": "Install the library versions that made the lock, or accept the new ids with `pipeline prepare {arm} --update`.",
+    "library": "Install the library versions that made the lock, or accept the new ids with "
+    "`pipeline prepare {arm} --update`.",
     "lock": "Restore the lock from version control, or write it anew with `pipeline prepare {arm} --update`.",
     "damaged": "Run `pipeline prepare {arm}` to repair it.",
     "absent": "Run `pipeline prepare {arm}` to build it.",

@@ -53,6 +53,6 @@ class FinishedShards:
         needed, free = input_bytes // 2, shutil.disk_usage(self.store.root).free
         if needed > free and not self.store.rehearsal:
             self.observer.warn(
-                f"The disk is too small: the tokens will take about {needed / 1e6:,.0f} MB or more, and {self.store.root} "
-                f"has {free / 1e6:,.0f} MB free. Make room, or link that folder to a larger disk."
+                f"The disk is too small: the tokens will take about {needed / 1e6:,.0f} MB or more, and "
+                f"{self.store.root} has {free / 1e6:,.0f} MB free. Make room, or link it to a larger disk."
             )

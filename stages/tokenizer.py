@@ -58,7 +58,7 @@ class Tokenizer:
         encoder, canary = _load(self.spec, self.pin.files)
         if canary != self.pin.canary:
             raise MismatchError(
-                "A worker's tokenizer library gives other ids for the canary text than the one that started the build.\n"
+                "A worker's tokenizer library gives other ids for the canary text than the build began with.\n"
                 "Install the same versions of sentencepiece and tokenizers on every machine."
             )
         return encoder

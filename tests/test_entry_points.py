@@ -48,7 +48,8 @@ def test_run_installs_once_and_adds_an_extra_when_a_command_misses_it(tmp_path):
     program = (
         "import pipeline.cli as cli, stages.errors as errors, sys;"
         f"ready = '[ray]' in open(r'{log}').read();"
-        "cli.app.command('demo')(lambda: print('ran') if ready else errors.require('absent', extra='ray', purpose='It'));"
+        "cli.app.command('demo')(lambda: print('ran') if ready else "
+        "errors.require('absent', extra='ray', purpose='It'));"
         "cli.main()"
     )
     write_script(venv / "bin/pipeline", f'exec "{sys.executable}" -c "{program}" "$@"')

@@ -15,6 +15,7 @@ from pipeline.recipe.declared import Declared
 from pipeline.recipe.rules import check_arm, check_licence, check_source
 from pipeline.recipe.schema import ArmSettings, RecipeFile, Source, TokenizerSettings
 from pipeline.recipe.tables import settings_from
+from pipeline.runs.settings import check_train_table
 from stages.errors import InputError, nearest
 from stages.pins import FORMAT
 
@@ -111,7 +112,10 @@ def _build(values: dict[str, Any]) -> Recipe:
     file = settings_from(values, RecipeFile, "")
     # Stand-ins for the required keys, so that a mistake in the defaults is reported there and not in some arm.
     settings_from({"mix": [{"source": ""}], "context": 1} | file.defaults, ArmSettings, "defaults")
-    for name in file.arms:
+    check_train_table(file.train, "train")
+    for name, table in file.arms.items():
+        if isinstance(table.get("train"), dict):
+            check_train_table(table["train"], f"arms.{name}.train")
         if not _ARM_NAME.fullmatch(name):
             raise InputError(f"The arm name {name!r} cannot name a lock file. Use letters, digits and `_ . + -`.")
     return Recipe(

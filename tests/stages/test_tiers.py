@@ -39,7 +39,7 @@ def test_tiers_follow_the_rules(lab, documents, validation, divisors, budget, pr
             documents, validation=validation, divisors=divisors, budget=budget, probe=probe, labels=labels
         )
     except IndexError:
-        with pytest.raises(InputError, match="asks? for"):
+        with pytest.raises(InputError, match=r"asks? for"):
             build(lab, documents, validation, divisors, budget, probe, labels)
         return
     artifact = build(lab, documents, validation, divisors, budget, probe, labels)
