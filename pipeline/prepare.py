@@ -114,6 +114,22 @@ def prepare(
         preparer.digests.save()
 
 
+def build_unlocked(project: Project, name: str, observer: Observer = SILENT) -> OpenedArm:
+    """The arm as recipe and inputs now have it, whatever its lock says. Without its inputs, the locked arm will do."""
+    declared, preparer = project.recipe.declare(name), _Preparer(project, Engine(), observer, update=False)
+    try:
+        with preparer.resources:
+            inputs = find_inputs(project, declared, preparer.digests)
+            return preparer.builder(inputs).build(declared, inputs, None)[0]
+    except AbsentError as absent:
+        try:
+            return open_locked(project, name, observer)
+        except PipelineError:
+            raise absent from None
+    finally:
+        preparer.digests.save()
+
+
 def prepare_for_use(project: Project, name: str, observer: Observer = SILENT) -> OpenedArm:
     """Prepare the arm where its inputs are here. Where they are not, artifacts that match the lock will do."""
     try:

@@ -1,0 +1,1 @@
+"""Answers to questions about arms, each as plain data that a command renders or prints as JSON."""

@@ -1,0 +1,34 @@
+from typing import Annotated
+
+import typer
+
+from pipeline.cli.options import AsJson, Root, open_project
+from pipeline.cli.output import print_json, say, size
+
+_MOST_SHOWN = 30
+_REASONS = {"unlocked": "no lock needs it", "leftover": "left by a killed command"}
+
+
+def clean(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be removed.")] = False,
+    root: Root = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove artifacts that no lock needs, and leftovers of killed builds. Runs and inputs stay."""
+    from pipeline.clean import clean
+
+    cleaned = clean(open_project(root), dry_run=dry_run)
+    if as_json:
+        print_json(cleaned)
+        return
+    largest = sorted(cleaned.removed, key=lambda removal: removal.bytes, reverse=True)
+    for removal in largest[:_MOST_SHOWN]:
+        say(f"{size(removal.bytes):>8}  {removal.path}  ({_REASONS[removal.kind]})")
+    if more := len(largest[_MOST_SHOWN:]):
+        say(f"and {more:,} smaller ones")
+    if not largest:
+        say("There is nothing to remove.")
+    elif dry_run:
+        say(f"This would free {size(cleaned.bytes)}. Nothing was removed.")
+    else:
+        say(f"Freed {size(cleaned.bytes)}.")

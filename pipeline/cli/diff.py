@@ -1,0 +1,79 @@
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pipeline.cli.options import AsJson, Root, global_root, open_project
+from pipeline.cli.output import print_json, print_table, say
+from pipeline.cli.progress import Display
+from stages.errors import InputError
+
+if TYPE_CHECKING:
+    from pipeline.answers.diff import Diff
+    from pipeline.answers.orders import Parting
+
+_MOST_INPUTS_SHOWN = 20
+_VERDICTS = {
+    "same digest": "They train on the same data: their digests are equal.",
+    "same rows": "They train on the same data: their digests differ, but they have the same rows in the same order.",
+    "different": "They do not train on the same data.",
+    "undecided": "Their digests differ. Whether their rows do shows only when both are built.",
+}
+
+
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A", help="An arm, or a lock file.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    root: Root = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two arms or lock files. Exit 0 if they train on the same data, else 1."""
+    from pipeline.answers.diff import diff
+
+    try:
+        project = open_project(root)
+    except InputError:
+        if root or global_root.get():
+            raise
+        project = None  # two lock files need none
+    result = diff(project, a, b, Display())
+    (print_json if as_json else _render)(result)
+    raise typer.Exit(0 if result.same else 1)
+
+
+def _value(value: Any) -> str:
+    return "not set" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _parting(parting: "Parting") -> str:
+    if parting.step is not None:
+        return f"The draws part at step {parting.step}, row {parting.row}."
+    if parting.a and parting.a == parting.b:
+        return f"The orders part at epoch {parting.a.epoch}, position {parting.a.position}."
+    places = (
+        f"{label} is at epoch {place.epoch}, position {place.position}" if place else f"{label} ends"
+        for label, place in (("A", parting.a), ("B", parting.b))
+    )
+    return f"The orders agree for {parting.row:,} rows. Then {' and '.join(places)}."
+
+
+def _render(result: "Diff") -> None:
+    for label, side in (("A", result.a), ("B", result.b)):
+        say(f"{label}  {side.digest[:12]}  {side.name}{'' if side.built else '  (not built here, or damaged)'}")
+    say()
+    if result.settings:
+        print_table(["setting", "A", "B"], [(row.key, _value(row.a), _value(row.b)) for row in result.settings])
+        say()
+    if result.inputs:
+        shown = result.inputs[:_MOST_INPUTS_SHOWN]
+        print_table(["source", "input", "change"], [(row.source, row.file or "all", row.change) for row in shown])
+        if more := len(result.inputs) - len(shown):
+            say(f"and {more:,} more, which `--json` lists")
+        say()
+    if stage := result.first_stage:
+        say(f"The first stage that differs is `{stage.stage}`" + (f" of `{stage.source}`." if stage.source else "."))
+    if documents := result.documents:
+        say(f"Documents: {documents.both:,} in both, {documents.only_a:,} only in A, {documents.only_b:,} only in B.")
+    if result.first_difference:
+        say(_parting(result.first_difference))
+    say(_VERDICTS[result.verdict], style="bold")

@@ -1,0 +1,59 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline.cli.asking import MARGIN, BatchSize, Layout, origin_line, quoted
+from pipeline.cli.options import ArmName, AsJson, Root, open_project
+from pipeline.cli.output import print_json, say
+from pipeline.cli.progress import Display
+
+if TYPE_CHECKING:
+    from pipeline.answers.find import Match
+
+
+def find(
+    arm: ArmName,
+    wanted_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="A document's id.")] = None,
+    text: Annotated[str | None, typer.Option(metavar="PHRASE", help="Text that a document holds.")] = None,
+    batch_size: BatchSize = None,
+    layout: Layout = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="List at most N documents. All are counted.")] = 20,
+    root: Root = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find documents by id or text, with their tier and every step that trains on them."""
+    from pipeline.answers.find import find
+    from pipeline.data.open import load_arm
+    from pipeline.opened import open_locked
+
+    display = Display()
+    loaded = load_arm(open_locked(open_project(root), arm, display))
+    found = find(
+        loaded, wanted_id=wanted_id, text=text, batch_size=batch_size, layout=layout, limit=limit, observer=display
+    )
+    if as_json:
+        print_json(found)
+        return
+    for match in found.documents:
+        _render(match)
+        say()
+    if not found.matches:
+        say(f"No document of {arm} {'has that id' if text is None else 'holds that text'}, so no step trains on it.")
+        return
+    summary = "1 document matches." if found.matches == 1 else f"{found.matches:,} documents match."
+    if found.matches > limit:
+        summary += f" These are the first {limit:,}: raise `--limit` for more."
+    if any(match.uses for match in found.documents):
+        summary += f" Steps are of {found.layout} batches of {found.batch_size}."
+    say(summary)
+
+
+def _render(match: "Match") -> None:
+    say(f"{origin_line(match)}  tier {match.tier} ({match.tier_name})", style="bold")
+    if match.excerpt is not None:
+        say(MARGIN + quoted(match.excerpt))
+    if match.uses:
+        lines = [f"  {use.epoch:>5}  {use.position:>10}  {use.step:>8}" for use in match.uses]
+        say("\n".join([f"  {'epoch':>5}  {'position':>10}  {'step':>8}", *lines]))
+    else:
+        say(f"  {'No steps can be listed' if match.trained is None else 'No step trains on it'}: {match.reason}.")

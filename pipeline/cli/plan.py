@@ -1,0 +1,62 @@
+from typing import TYPE_CHECKING
+
+from pipeline.cli.asking import BatchSize, Layout
+from pipeline.cli.options import ArmName, AsJson, Root, open_project
+from pipeline.cli.output import print_json, print_table, say
+from pipeline.cli.progress import Display
+
+if TYPE_CHECKING:
+    from pipeline.answers.plan import Plan
+
+_LOCK_NOTES = {
+    "none": "It has no lock yet. `pipeline prepare {arm}` writes one.",
+    "same": "This is what its lock pins.",
+    "differs": "This has moved away from its lock. `pipeline prepare {arm} --update` accepts it.",
+    "unreadable": "Its lock cannot be read. See `pipeline status {arm}`.",
+}
+
+
+def plan(
+    arm: ArmName, batch_size: BatchSize = None, layout: Layout = None, root: Root = None, as_json: AsJson = False
+) -> None:
+    """Say what a run will consume: steps, targets, padding, shares and repeats. It writes no lock."""
+    from pipeline.answers.plan import plan
+
+    result = plan(open_project(root), arm, batch_size, layout, Display())
+    if as_json:
+        print_json(result)
+        return
+    (_render_stream if result.steps is None else _render_maps)(result)
+    say()
+    for name, source in result.sources.items():
+        counts = ", ".join(f"{what.replace('_', ' ')} {count:,}" for what, count in source.left_out.items())
+        say(f"Left out of {name}: {counts or 'nothing'}.")
+    say(_LOCK_NOTES[result.lock].format(arm=arm))
+
+
+def _render_maps(plan: "Plan") -> None:
+    say(f"{plan.arm}: {plan.steps:,} steps in {plan.layout} batches of {plan.batch_size}", style="bold")
+    say(f"epochs {plan.epochs}, context {plan.context}, rows {plan.rows:,}")
+    say(f"{plan.targets_per_step:,.0f} real targets per step, {plan.padding:.1%} padding\n")
+    rows = [
+        (name, f"{s.share:.2%}", f"{s.passes:.2f}", s.windows, s.targets, s.unique_targets, s.repeated_targets)
+        for name, s in plan.sources.items()
+    ]
+    windows = sum(source.windows or 0 for source in plan.sources.values())
+    print_table(
+        ["source", ">share", ">passes", ">windows", ">targets", ">unique", ">repeated"],
+        [*rows, ("all", "", "", windows, plan.targets, plan.unique_targets, plan.repeated_targets)],
+    )
+
+
+def _render_stream(plan: "Plan") -> None:
+    say(f"{plan.arm}: a stream in batches of {plan.batch_size}, context {plan.context}", style="bold")
+    say(f"{plan.targets_per_step:,.0f} real targets per step, no padding")
+    say("It draws with replacement and has no end, so shares are expected values and there are no totals.\n")
+    print_table(
+        ["source", ">share", ">tokens", ">steps per pass"],
+        [
+            (name, f"{source.share:.2%}", source.available_targets, f"{source.steps_per_pass:,.1f}")
+            for name, source in plan.sources.items()
+        ],
+    )

@@ -1,0 +1,90 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline.cli.asking import MARGIN, BatchSize, Layout, one_line, origin_line, quoted
+from pipeline.cli.options import ArmName, AsJson, Root, open_project
+from pipeline.cli.output import console, print_json, say
+from pipeline.cli.progress import Display
+from stages.errors import InputError
+
+if TYPE_CHECKING:
+    from pipeline.answers.rows import Draw, Step, Stretch, Window
+
+
+def show(
+    arm: ArmName,
+    step: Annotated[int | None, typer.Option(metavar="N", help="Show every row of this step, from 0.")] = None,
+    batch_size: BatchSize = None,
+    layout: Layout = None,
+    epoch: Annotated[int | None, typer.Option(metavar="E", help="The epoch of `--position`. Default: 0.")] = None,
+    position: Annotated[int | None, typer.Option(metavar="P", help="Show this one window of an epoch.")] = None,
+    rank: Annotated[int | None, typer.Option(min=0, metavar="R", help="A stream's rank. Default: 0.")] = None,
+    micro: Annotated[int | None, typer.Option(min=0, metavar="M", help="A stream's micro-batch. Default: 0.")] = None,
+    root: Root = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the rows of a step, or one window, with their text and where they come from."""
+    from pipeline.answers.rows import describe_step, describe_window
+    from pipeline.data.open import load_arm
+    from pipeline.opened import open_locked
+
+    loaded = load_arm(open_locked(open_project(root), arm, Display()))
+    if step is not None and {epoch, position} == {None}:
+        found = describe_step(loaded, step, batch_size, layout, rank=rank, micro=micro)
+        (print_json if as_json else _render_step)(found)
+    elif position is not None and {step, batch_size, layout, rank, micro} == {None}:
+        (print_json if as_json else _render_window)(describe_window(loaded, epoch or 0, position))
+    else:
+        raise InputError("Give either `--step N --batch-size B`, or `--epoch E --position P`.")
+
+
+def _render_stretches(stretches: list["Stretch"]) -> None:
+    """Targets are green and the rest is dim. With no colour, each stretch of an example gets a line and a label."""
+    from rich.text import Text
+
+    terminal = console()
+    is_masked = not all(stretch.supervised for stretch in stretches[1:]) or stretches[0].tokens > 1
+    if not is_masked:
+        say(MARGIN + quoted("".join(stretch.text for stretch in stretches)))
+    elif terminal.color_system and not terminal.no_color:
+        parts = [(quoted(stretch.text), "green" if stretch.supervised else "dim") for stretch in stretches]
+        terminal.print(Text.assemble(MARGIN, *parts), soft_wrap=True)
+    else:
+        for stretch in stretches:
+            say(f"  {'supervised' if stretch.supervised else 'not supervised'}:\n{MARGIN}{quoted(stretch.text)}")
+
+
+def _render_window(window: "Window") -> None:
+    row = "" if window.row is None else f"row {window.row}  "
+    say(f"{row}{origin_line(window)}", style="bold")
+    say(
+        f"  epoch {window.epoch}  position {window.position}  pass {window.pass_number}  crop {window.crop}  "
+        f"targets {window.targets}"
+    )
+    _render_stretches(window.stretches)
+
+
+def _render_draw(draw: "Draw") -> None:
+    say(f"row {draw.row}  {origin_line(draw)}  offset {draw.offset}", style="bold")
+    for origin in draw.documents[1:]:
+        if origin.record is not None:
+            say(one_line(f"  then record {origin.record}  id {origin.id}"))
+    say(MARGIN + (" ".join(map(str, draw.tokens)) if draw.text is None else quoted(draw.text)))
+
+
+def _render_step(step: "Step") -> None:
+    from pipeline.answers.rows import Window
+
+    for row in step.rows:
+        if isinstance(row, Window):
+            _render_window(row)
+        else:
+            _render_draw(row)
+        say()
+    sources = ", ".join(f"{source} {targets:,}" for source, targets in step.targets_by_source.items())
+    say(
+        f"Step {step.step} of {step.arm}, in {step.layout or 'stream'} batches of {step.batch_size}: "
+        f"{step.targets:,} targets ({sources}).",
+        style="bold",
+    )
