@@ -49,7 +49,7 @@ class StreamArm(BaseArm):
         )
 
     def batch(self, step: int, rank: int = 0, micro: int = 0, *, size: int) -> Batch:
-        """`input_ids`, `targets` and `source` of `size` full rows. Each step, rank and micro-batch has its own draws."""
+        """`input_ids`, `targets` and `source` of `size` full rows. Each step, rank and `micro` has its own draws."""
         entries, shards, offsets = self._draw(step, rank, micro, size)
         return self._read(self._shard_starts[shards] + offsets) | {"source": entries}
 
