@@ -18,6 +18,7 @@ from pipeline.inputs import Inputs, find_inputs, total_bytes
 from pipeline.lock import DamagedLockError, Lock, read_lock, write_input_lists, write_lock
 from pipeline.observer import SILENT, Observer
 from pipeline.opened import OpenedArm, open_locked
+from pipeline.preload import preloading
 from pipeline.project import Project
 from pipeline.recipe.declared import Declared
 from pipeline.recipe.globs import AbsentError
@@ -107,7 +108,8 @@ def prepare(
     preparer = _Preparer(project, engine or Engine(), observer, update)
     try:
         with preparer.resources:
-            inputs = [find_inputs(project, declared, preparer.digests) for declared in arms]
+            with preloading(update or not project.store.root.exists()):
+                inputs = [find_inputs(project, declared, preparer.digests) for declared in arms]
             locks = [preparer.binding_lock(*pair) for pair in zip(arms, inputs, strict=True)]
             return [preparer.prepare(*arm) for arm in zip(arms, inputs, locks, strict=True)]
     finally:

@@ -74,7 +74,7 @@ class _Content:
     def write(self, draft: Draft) -> dict[str, Pin]:
         arrays: dict[str, tuple[Any, list[np.ndarray]]] = {
             "tokens.npy": (self.dtype, self.tokens),
-            "offsets.npy": ("<u8", [np.concatenate(self.offsets)]),
+            "offsets.npy": ("<u8", self.offsets),
             "documents.npy": ("<u8", self.documents),
             "ids.npy": ("u1", [np.frombuffer(self.ids, np.uint8)]),
         }
@@ -82,10 +82,9 @@ class _Content:
             arrays["mask.npy"] = ("u1", self.masks)
         pins = {}
         for name, (dtype, chunks) in arrays.items():
-            writer = draft.writer(name, dtype, sum(map(len, chunks)), bulk=name == "tokens.npy")
-            for chunk in filter(len, chunks):
-                writer.write(chunk)
-            pins[name] = writer.finish()
+            whole = np.concatenate([np.empty(0, dtype), *chunks], dtype=dtype, casting="unsafe")
+            chunks.clear()
+            pins[name] = draft.write(name, whole, bulk=name == "tokens.npy")
         return pins
 
 

@@ -16,7 +16,7 @@ from stages.errors import MismatchError
 from stages.pins import Pin
 
 HEADER_BYTES = 128
-_OVERLAP_BYTES = 1 << 24  # a larger array is hashed by one thread while another writes it
+_OVERLAP_BYTES = 1 << 22  # a larger array is hashed by one thread while another writes it
 _COPY_BYTES = 1 << 16  # a smaller file is read, since a process has only some 65,000 maps
 
 _libc = ctypes.CDLL(None, use_errno=True)

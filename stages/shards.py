@@ -6,13 +6,13 @@ supervised token. A source's tokens and documents are numbered through all its s
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from stages import npy
 from stages.manifests import TokensManifest
+from stages.spans import Spans
 from stages.store import Artifact
 
 DOCUMENT = np.dtype(
@@ -46,9 +46,9 @@ class Shard:
         """Each document's first sequence, and the number of sequences."""
         return np.append(0, self.documents()["sequences_end"].astype(np.int64))
 
-    def ids(self) -> list[bytes]:
-        text = self.array("ids.npy").tobytes()
-        return [text[start:end] for start, end in pairwise([0, *self.documents()["id_end"].tolist()])]
+    def id_spans(self) -> Spans:
+        bounds = np.append(0, self.documents()["id_end"].astype(np.int64))
+        return Spans(self.array("ids.npy"), bounds[:-1], bounds[1:])
 
     @property
     def document_range(self) -> slice:

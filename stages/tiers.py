@@ -21,6 +21,7 @@ from stages.stage import Stage, Work
 from stages.store import Artifact
 
 PROBE, EXCLUDED, VALIDATION = 0, 254, 255
+_WORTH_A_KERNEL = 2000  # ids in one shard; a small project is spared the compiling
 
 
 class PoolsRequest(Record, frozen=True, kw_only=True):
@@ -49,8 +50,12 @@ class _HashIds:
 
 
 def _hash_ids(task: _HashIds) -> np.ndarray:
-    ids = task.shard.ids()
-    return h(task.label, ids if task.wanted.all() else [ids[row] for row in np.flatnonzero(task.wanted).tolist()])
+    ids = task.shard.id_spans().select(task.wanted)
+    if len(ids) < _WORTH_A_KERNEL:
+        return h(task.label, map(str.encode, ids.strings()))
+    from stages.kernels.sha256 import leading_words
+
+    return leading_words(np.frombuffer(f"{task.label}\0".encode(), np.uint8), ids.data, ids.starts, ids.ends)
 
 
 def _below(hashes: np.ndarray, limit: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The command line. A command parses, calls one function and renders its result, and imports what it needs late."""
 
 import errno
+import gc
 import importlib.util
 import os
 import sys
@@ -93,9 +94,11 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # importing numba makes many objects and next to no garbage
     status = run(sys.argv[1:])
     if status == INTERRUPTED:
         # Nothing half written is ever visible, so there is no reason to wait for the tasks that still run.
         print("Interrupted. Finished work is kept.", file=sys.stderr, flush=True)
         os._exit(status)
+    gc.freeze()  # or the exit would spend a fifth of a second collecting them
     sys.exit(status)

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import random
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,11 @@ from hypothesis import strategies as st
 from stages import npy
 from stages.errors import MismatchError
 from stages.jit import kernel
+from stages.kernels.sha256 import leading_words
 from stages.kernels.shuffle import draw_partners
 from stages.kernels.windows import mix64
 from stages.primitives import h, shuffle
+from stages.spans import Spans
 from tests import oracle
 
 GOLDEN = json.loads(Path(__file__).with_name("primitives.json").read_text(encoding="utf-8"))
@@ -27,6 +30,16 @@ def test_h_gives_the_golden_values():
 @given(st.text(), st.lists(st.text(max_size=150)))
 def test_h_is_the_start_of_sha256(label, ids):
     assert h(label, [id.encode() for id in ids]).tolist() == [oracle.h(label, id) for id in ids]
+
+
+@given(st.binary(max_size=70), st.lists(st.integers(0, 200), max_size=150), st.integers())
+def test_the_sha256_kernel_equals_hashlib(prefix, sizes, seed):
+    rng = random.Random(seed)
+    ids = Spans.of("".join(rng.choices("ab", k=size)) for size in sizes)
+    found = leading_words(np.frombuffer(prefix, np.uint8), ids.data, ids.starts, ids.ends)
+    assert found.astype(">u8").tobytes() == b"".join(
+        hashlib.sha256(prefix + id.encode()).digest()[:8] for id in ids.strings()
+    )
 
 
 def test_mix64_gives_the_golden_values():
