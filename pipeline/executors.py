@@ -1,6 +1,8 @@
 """Ordered maps over tasks. Every executor runs the same task bodies, so the choice changes no byte."""
 
 import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
@@ -37,11 +39,14 @@ class _Pool:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._pool.shutdown(wait=kind is not KeyboardInterrupt, cancel_futures=True)
 
+    def _submit(self, function: Callable[[T], R], task: T) -> futures.Future[R]:
+        return self._pool.submit(function, task)
+
     def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
         running: deque[futures.Future[R]] = deque()
         try:
             for task in tasks:
-                running.append(self._pool.submit(function, task))
+                running.append(self._submit(function, task))
                 while running and (len(running) > self._ahead or running[0].done()):
                     yield running.popleft().result()
             while running:
@@ -63,10 +68,8 @@ class Threads(_Pool):
 
 
 def _follow_parent() -> None:
-    """In a worker: leave Ctrl-C to the parent, and never outlive it."""
+    """In a worker: never outlive the parent."""
     import multiprocessing
-    import signal
-    import threading
 
     def wait_and_exit() -> None:
         parent = multiprocessing.parent_process()
@@ -74,7 +77,6 @@ def _follow_parent() -> None:
         parent.join()
         os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=wait_and_exit, daemon=True).start()
 
 
@@ -84,6 +86,25 @@ class Processes(_Pool):
 
         pool = futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_follow_parent)
         super().__init__(pool, workers)
+        self._processes = pool._processes  # the public way to kill them needs Python 3.14
+
+    def _submit(self, function: Callable[[T], R], task: T) -> futures.Future[R]:
+        """Workers start in here and inherit the mask, so from their first instant Ctrl-C is left to this process."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return super()._submit(function, task)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not KeyboardInterrupt:
+            return super().__exit__(kind)
+        for process in list(self._processes.values()):
+            process.kill()
+        # Shutting down frees the pool's semaphores, but never ends if a worker was halfway through sending a result.
+        closing = threading.Thread(target=self._pool.shutdown, daemon=True)
+        closing.start()
+        closing.join(1)
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,7 @@ class Store:
             shutil.rmtree(folder, ignore_errors=True)
 
     def publish(self, draft: Draft, stage: str, key: str) -> Path:
-        """Move a sealed draft into place. An equal artifact there stays, since it may be in use; any other gives way."""
+        """Move a sealed draft into place. An equal artifact there stays, as it may be in use. Any other goes."""
         folder = self.folder(stage, key)
         sync_folder(draft.folder)
         folder.parent.mkdir(exist_ok=True)
