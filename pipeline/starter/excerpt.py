@@ -1,10 +1,11 @@
-"""A bounded, deterministic excerpt of the sources' training text, for training a tokenizer.
+"""A bounded, deterministic look at a source through the real readers, to size a recipe and train a tokenizer.
 
-It reads at most `READ_BYTES` of text from each source, spread over its files, and keeps the documents whose ids
-hash lowest until `KEPT_BYTES` are full. No validation document is kept, nor a copy of one that was read.
+It reads about `READ_BYTES` of text at most, from the starts of files in a fixed shuffled order. Of those documents it
+keeps a few numbers each, and the text of the ones whose ids hash lowest, `KEPT_BYTES` in all.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,25 +18,45 @@ from stages.conditions import Labels
 from stages.documents import Documents, to_documents
 from stages.errors import InputError
 from stages.primitives import WRAP, h
-from stages.readers.files import cut, read
-from stages.readers.records import Records, Tally
+from stages.readers.files import Part, cut, read
+from stages.readers.records import Example, Records, Tally
 from stages.readers.settings import resolve
+from stages.where import JudgePart
 
-READ_BYTES = 256 << 20
+READ_BYTES = 64 << 20
 KEPT_BYTES = 8 << 20
-_MOST_FILES = 64  # of a source whose files are larger than `READ_BYTES` in all
+_FEWEST_FILES = 8  # that share `READ_BYTES`, where a source has as many
 _LINE_CHARACTERS = 1000  # SentencePiece passes over a line of more than 4,192 bytes
 
-Files = dict[str, Path]  # by name
+_ROW = np.dtype([("validation", "u8"), ("pool", "u8"), ("characters", "i8"), ("bytes", "i8"), ("digest", "V16")])
 
 
-class _Document(NamedTuple):
+class Kept(NamedTuple):
     rank: int
     digest: bytes
-    text: bytes
+    text: bytes  # its pieces, joined by line breaks
+    example: Example | None
 
 
-def files_of(globs: Sequence[str], root: Path) -> Files:
+@dataclass(frozen=True)
+class Excerpt:
+    rows: np.ndarray  # a `_ROW` for each document read; `validation` and `pool` are hashes of its id
+    kept: list[Kept]  # by rank, so any first few are a fair sample
+    barred: set[bytes]  # the digests of the documents in validation files and exclusion lists
+    coverage: float  # the share of the files' bytes that was read
+
+    def held_out(self, source: Source) -> np.ndarray:
+        """Under a count, the lowest hashes among those read include all of them that the whole source holds out."""
+        hashes = self.rows["validation"]
+        if isinstance(source.validation, float):
+            return hashes < np.uint64(int(source.validation * WRAP))
+        if isinstance(source.validation, int) and source.validation:
+            return hashes <= np.sort(hashes)[: source.validation][-1]
+        return np.zeros(len(hashes), bool)
+
+
+def files_of(globs: Sequence[str], root: Path) -> dict[str, Path]:
+    """By name, each once."""
     names: dict[Path, str] = {}
     for pattern in globs:
         for name, path in match(pattern, root).items():
@@ -43,90 +64,110 @@ def files_of(globs: Sequence[str], root: Path) -> Files:
     return {name: path for path, name in names.items()}
 
 
-def batches(name: str, path: Path, source: Source) -> Iterator[tuple[Records, Documents]]:
-    for part in cut(path, name, resolve(source.read_settings, name)):
-        for records in read(part, Tally()):
-            yield records, to_documents(records, source.unit)
+def parts_of(name: str, path: Path, source: Source) -> Iterator[Part]:
+    return cut(path, name, resolve(source.read_settings, name))
 
 
-def spread_batches(files: Files, source: Source, limit: int) -> Iterator[tuple[Records, Documents]]:
-    """About `limit` bytes of text at most, from the starts of files that are evenly spaced."""
-    chosen = list(files.items())
-    sizes = [path.stat().st_size for path in files.values()]
-    step = max(1, min(sum(sizes) // limit, len(chosen) // _MOST_FILES))
-    chosen, sizes = chosen[::step], sizes[::step]
-    for number, (name, path) in enumerate(chosen):
-        allowed = limit * sizes[number] // max(1, sum(sizes[number:])) if len(chosen) <= 4 * _MOST_FILES else limit
-        for records, documents in batches(name, path, source):
-            yield records, documents
-            allowed -= len(documents.pieces.data)
-            limit -= len(documents.pieces.data)
-            if allowed <= 0:
-                break
-        if limit <= 0:
-            return
-
-
-def _lowest(documents: list[_Document]) -> list[_Document]:
-    kept, room = [], KEPT_BYTES
-    for document in sorted(documents):
+def lowest(documents: Iterable[Kept], room: int) -> list[Kept]:
+    """Those of lowest rank that fill `room` bytes. The last one's text is cut to fit."""
+    chosen = []
+    for document in sorted(documents, key=lambda document: document[:2]):
         if room <= 0:
             break
-        kept.append(document._replace(text=document.text[:room]))
+        chosen.append(document if len(document.text) <= room else document._replace(text=document.text[:room]))
         room -= len(document.text)
-    return kept
+    return chosen
 
 
-def _held_out(source: Source, hashes: np.ndarray) -> np.ndarray:
-    """Under a count, the lowest hashes of what was read include all of it that the whole source holds out."""
-    if isinstance(source.validation, float):
-        return hashes < np.uint64(int(source.validation * WRAP))
-    if isinstance(source.validation, int) and source.validation:
-        return hashes <= np.sort(hashes)[: source.validation][-1]
-    return np.zeros(len(hashes), bool)
+def _digests(documents: Documents) -> np.ndarray:
+    return documents.digests.view("V16").ravel()
 
 
-def _excerpt(source: Source, root: Path, advance: Callable[[int], None]) -> tuple[list[_Document], set[bytes]]:
-    """Some of the source's documents, and the digests of those that must stay out."""
-    label = (source.labels or Labels()).validation
-    kept: list[_Document] = []
-    hashes, digests, waiting = [], [], 0
-    for _, documents in spread_batches(files_of(source.files, root), source, READ_BYTES):
-        if not len(documents):
-            continue
-        pieces, bounds = documents.pieces, documents.bounds
-        starts, ends = pieces.starts[bounds[:-1]].tolist(), pieces.ends[bounds[1:] - 1].tolist()
-        ranks = h("tokenizer", documents.ids).tolist()
-        for rank, digest, start, end in zip(ranks, documents.digests, starts, ends, strict=True):
-            kept.append(_Document(rank, digest.tobytes(), pieces.data[start:end].tobytes()))
-        hashes.append(h(label, documents.ids))
-        digests.append(documents.digests)
-        advance(len(pieces.data))
-        waiting += len(pieces.data)
-        if waiting > KEPT_BYTES:
-            kept, waiting = _lowest(kept), 0
-    barred = [np.concatenate(digests)[_held_out(source, np.concatenate(hashes))]] if hashes else []
-    for name, path in files_of(source.validation_globs + source.exclude, root).items():
-        barred += [documents.digests for _, documents in batches(name, path, source)]
-    return kept, {digest.tobytes() for batch in barred for digest in batch}
+class _Reading:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.labels = source.labels or Labels()
+        self.rows = [np.empty(0, _ROW)]
+        self.kept: list[Kept] = []
+        self.bytes = 0
+        self.pruned_at = 0
+
+    def add_part(self, part: Part) -> None:
+        where = self.source.where
+        failed = JudgePart(where)(part).failed.astype(np.int64) if where else np.empty(0, np.int64)
+        for records in read(part, Tally()):
+            documents = to_documents(records, self.source.unit)
+            self._add(records, documents, np.isin(records.numbers[documents.rows], failed, invert=True))
+
+    def _add(self, records: Records, documents: Documents, wanted: np.ndarray) -> None:
+        pieces, bounds, ids = documents.pieces, documents.bounds, documents.ids
+        starts, ends = pieces.starts[bounds[:-1]], pieces.ends[bounds[1:] - 1]
+        rows = np.empty(len(documents), _ROW)
+        rows["validation"], rows["pool"] = h(self.labels.validation, ids), h(self.labels.pool, ids)
+        rows["characters"], rows["bytes"], rows["digest"] = documents.characters, ends - starts, _digests(documents)
+        self.rows.append(rows)
+        ranks, digests = h("tokenizer", ids).tolist(), rows["digest"].tolist()
+        for place in np.flatnonzero(wanted).tolist():
+            text = pieces.data[starts[place] : ends[place]][:KEPT_BYTES].tobytes()
+            example = records.examples[documents.rows[place]] if records.examples else None
+            self.kept.append(Kept(ranks[place], digests[place], text, example))
+        self.bytes += len(pieces.data)
+        if self.bytes - self.pruned_at > KEPT_BYTES:
+            self.kept, self.pruned_at = lowest(self.kept, KEPT_BYTES), self.bytes
+
+    def add_files(self, files: dict[str, Path], progress: Callable[[int, int], None]) -> float:
+        """Returns the share of their bytes that was read."""
+        names = list(files)
+        sizes = {name: path.stat().st_size for name, path in files.items()}
+        total = unvisited = sum(sizes.values())
+        covered = 0.0
+        for place in np.argsort(h("tokenizer", (b"%d" % number for number in range(len(names))))):
+            name, room = names[place], READ_BYTES - self.bytes
+            if room <= 0:
+                break
+            stop = self.bytes + max(room // _FEWEST_FILES, room * sizes[name] // max(unvisited, 1))
+            for part in parts_of(name, files[name], self.source):
+                self.add_part(part)
+                progress(int(covered + part.progress * sizes[name]), total)
+                if self.bytes >= stop:
+                    break
+            covered += part.progress * sizes[name]
+            unvisited -= sizes[name]
+        return covered / total if covered else 1.0
 
 
-def training_lines(sources: Mapping[str, Source], root: Path, observer: Observer) -> list[str]:
-    """Each line once: repeated boilerplate would take up pieces, and slows SentencePiece badly."""
-    kept: list[_Document] = []
+def read_excerpt(name: str, source: Source, root: Path, observer: Observer) -> Excerpt:
+    reading = _Reading(source)
+    try:
+        with observer.task(f"reading {name}", "bytes") as progress:
+            coverage = reading.add_files(files_of(source.files, root), progress)
+        if not reading.kept:
+            raise InputError("its files hold no document with any text.\nCheck the files, `unit` and `text`.")
+        barred = {
+            digest
+            for file in files_of(source.validation_globs + source.exclude, root).items()
+            for part in parts_of(*file, source)
+            for records in read(part, Tally())
+            for digest in _digests(to_documents(records, source.unit)).tolist()
+        }
+    except InputError as error:
+        raise InputError(f"Source `{name}`: {error}") from None
+    return Excerpt(np.concatenate(reading.rows), lowest(reading.kept, KEPT_BYTES), barred, coverage)
+
+
+def training_lines(excerpts: Sequence[tuple[Source, Excerpt]]) -> list[str]:
+    """Text of no validation document, nor of a copy of one.
+
+    Each line comes once: repeated boilerplate would take up pieces, and slows SentencePiece badly.
+    """
     barred: set[bytes] = set()
-    for name, source in sources.items():
-        with observer.task(f"reading {name}", "bytes"):
-            try:
-                documents, digests = _excerpt(source, root, lambda size: None)
-            except InputError as error:
-                raise InputError(f"Source `{name}`: {error}") from None
-        kept += documents
-        barred |= digests
+    for source, excerpt in excerpts:
+        barred.update(excerpt.barred, excerpt.rows["digest"][excerpt.held_out(source)].tolist())
+    allowed = (document for _, excerpt in excerpts for document in excerpt.kept if document.digest not in barred)
     lines = (
         line[start : start + _LINE_CHARACTERS]
-        for document in _lowest([document for document in kept if document.digest not in barred])
-        for line in document.text.decode(errors="ignore").split("\n")  # the last one may be cut in a character
+        for document in lowest(allowed, KEPT_BYTES)
+        for line in document.text.decode(errors="ignore").split("\n")  # a cut may fall inside a character
         for start in range(0, len(line), _LINE_CHARACTERS)
     )
     return list(dict.fromkeys(lines))

@@ -1,0 +1,58 @@
+"""A source's five licence fields, from what the user says. A licence or an origin is never guessed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from pipeline.recipe.rules import check_licence
+from pipeline.recipe.schema import LICENCE_KEYS, Source
+from stages.errors import InputError
+
+Ask = Callable[[str, str | None], str]  # takes a question and a default answer
+
+_SPDX_IDS = {
+    identifier.lower(): identifier
+    for identifier in """
+        Apache-2.0 MIT MIT-0 0BSD BSD-2-Clause BSD-3-Clause ISC MPL-2.0 Unlicense CC0-1.0 PDDL-1.0 ODC-By-1.0 ODbL-1.0
+        CC-BY-2.0 CC-BY-3.0 CC-BY-4.0 CC-BY-SA-3.0 CC-BY-SA-4.0 CC-BY-NC-3.0 CC-BY-NC-4.0 CC-BY-NC-SA-3.0
+        CC-BY-NC-SA-4.0 CC-BY-ND-4.0 CC-BY-NC-ND-4.0 CDLA-Permissive-1.0 CDLA-Permissive-2.0 CDLA-Sharing-1.0
+    """.split()
+}
+_QUESTIONS = {
+    "license": "its licence, such as CC-BY-4.0",
+    "origin": "who or what wrote it, such as `people` or a model's name",
+    "license_url": "where its licence can be read",
+    "redistribution": "whether, and on what terms, it may be passed on",
+}
+
+
+def _completed(given: Mapping[str, str], globs: Sequence[str]) -> dict[str, str]:
+    """With the fields that follow from the others. Locks hold no absolute path, so only a glob's end is named."""
+    ends = ("/".join(part for part in PurePosixPath(glob).parts[-2:] if part not in ("/", "..")) for glob in globs)
+    derived = {"source": f"the files {', '.join(ends)}"}
+    if identifier := _SPDX_IDS.get(given.get("license", "").strip().lower()):
+        derived["license_url"] = f"https://spdx.org/licenses/{identifier}.html"
+        derived["redistribution"] = f"on the terms of {identifier}"
+    return derived | dict(given)
+
+
+def settle_licences(sources: Mapping[str, Source], ask: Ask | None) -> dict[str, dict[str, str]]:
+    """By source. `ask` is None where there is no terminal."""
+    settled, missing = {}, set()
+    last_answers: dict[str, str] = {}
+    for name, source in sources.items():
+        known = {key: value for key, value in source.licence.items() if value.strip()}
+        for key, question in _QUESTIONS.items():
+            while ask and key not in _completed(known, source.files):
+                if answer := ask(f"`{name}`: {question}", last_answers.get(key)).strip():
+                    known[key] = last_answers[key] = answer
+            if "license" in known:  # refuse it before any more is asked
+                check_licence(name, Source(files=source.files, **dict.fromkeys(LICENCE_KEYS, known["license"])))
+        fields = _completed(known, source.files)
+        missing |= set(LICENCE_KEYS) - set(fields)
+        settled[name] = {key: fields.get(key, "") for key in LICENCE_KEYS}
+    if missing:
+        lines = [f"  --{key.replace('_', '-'):<15} {text}" for key, text in _QUESTIONS.items() if key in missing]
+        if "license_url" in missing:
+            lines.append("A common SPDX id as `--license` implies `--license-url` and `--redistribution`.")
+        raise InputError("\n".join(["Data is used only once its licence and origin are declared. Add:", *lines]))
+    return settled
