@@ -6,7 +6,9 @@ from typing import NamedTuple
 WEB_SCHEMES = ("http", "https")
 
 # A password may hold `@` and, as AWS secrets do, `/`. Digits between a colon and a slash are a port.
-_LOGIN = re.compile(r"(?:[^/:?\[]*:(?!\d+/).*?|[^/?]*)@(?=[^/@?]*(?:[/?]|\Z))", re.DOTALL)
+_UP_TO_AT = r"(?s)(?:[^/:?\[]*:(?!\d+/).*?|[^/?]*)@"
+_LOGIN = re.compile(_UP_TO_AT + r"(?=[^/@]*(/|\Z))")
+_WEB_LOGIN = re.compile(_UP_TO_AT + r"(?=[^/@?]*([/?]|\Z))")
 # Outside the web `?` is a wildcard, unless a parameter or a variable follows it.
 _QUERY = re.compile(r"\?(?=[\w.%-]+=|\$\{)")
 
@@ -24,9 +26,10 @@ def is_url(text: str) -> bool:
 
 def split_url(url: str) -> Url:
     scheme, _, rest = url.partition("://")
-    login = match[0] if (match := _LOGIN.match(rest)) else ""
+    web = scheme.lower() in WEB_SCHEMES
+    login = match[0] if (match := (_WEB_LOGIN if web else _LOGIN).match(rest)) else ""
     rest = rest[len(login) :]
-    place = rest.partition("?")[0] if scheme.lower() in WEB_SCHEMES else _QUERY.split(rest)[0]
+    place = rest.partition("?")[0] if web else _QUERY.split(rest)[0]
     return Url(scheme, login, place, rest[len(place) :])
 
 

@@ -22,7 +22,7 @@ from pipeline.remote.contents import Moved, chosen_locks, safe_files
 from pipeline.remote.depots import Depot, open_depot
 from pipeline.remote.transfers import Transfers, transferring
 from stages.errors import InputError, MismatchError
-from stages.manifests import decode_manifest
+from stages.manifests import Manifest, decode_manifest
 from stages.pins import Pin, pin_file
 from stages.remote import NotThereError
 from stages.store import Artifact
@@ -75,7 +75,7 @@ class _Puller:
             raise self._corrupted(what)
         self._download(pin, what, transfers)  # the fault may lie in what an earlier run left
 
-    def _manifest(self, arm: str, stage: LockedStage, transfers: Transfers) -> Artifact | None:
+    def _manifest(self, arm: str, stage: LockedStage, transfers: Transfers) -> Artifact[Manifest] | None:
         """None if it is neither here nor there."""
         if artifact := self.project.store.read(stage.stage, stage.key, stage.manifest):
             return artifact
