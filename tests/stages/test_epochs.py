@@ -174,3 +174,8 @@ def test_maps_widen_when_the_joined_ids_pass_2_to_the_32(lab, base_ids, dtype):
     artifact = lab.run(MapEpochs(EpochsRequest(entries=entries, epochs=1, seed=0), sources))
     assert sorted(artifact.array("epoch-0.npy").tolist()) == [0, 1, 2, 3, *range(base_ids, base_ids + 4)]
     assert artifact.array("epoch-0.npy").dtype == artifact.array("probe-windows.npy").dtype == dtype
+
+
+def test_exact_dues_round_half_to_even_and_carry_no_error_from_phase_to_phase():
+    assert quota.owed_under_budget("0.5", 12, 12) == [0, 1, 2, 2, 2, 3, 4, 4, 4, 5, 6, 6]
+    assert quota.owed_beside_bases([["0.2"] * 5], [2] * 5) == [[0, 1, 2, 2, 2]]
