@@ -26,7 +26,7 @@ def parse() -> argparse.Namespace:
     add("--corpus", type=Path, default=shared / "corpus", help="the folder with web-zh, web-en and chat-zh")
     add("--model", type=Path, default=shared / "golden/12k.model", help="a SentencePiece Unigram model for it")
     add("--scale", type=float, default=1.0, help="multiplies the size of all data")
-    add("--peer-share", type=float, default=1.0, help="the share of the text that the slow peers get")
+    add("--peer-share", type=float, default=1.0, help="the share of the text that the slowest peer gets")
     add("--repeats", type=int, default=3, help="runs of each quick contender, of which the fastest counts")
     add("--cores", type=int, help="keep all contenders to so many cores")
     add("--ours", action="store_true", help="run no other contender, for tuning")

@@ -66,7 +66,7 @@ def _peers(bench: Bench, text: Text, tokens: int) -> list[Run]:
     return [
         run("datasets.map, SentencePiece", text, "datasets_map", bench.model, "paragraph"),
         run("datasets.map, tokenizers 1.0", text, "datasets_map", converted, "paragraph", venv="tokenizers-1"),
-        run("litdata optimize, SentencePiece", less, "litdata_optimize", bench.model),
+        run("litdata optimize, SentencePiece", text, "litdata_optimize", bench.model),
         run("datatrove, tokenizers 0.23", less, "datatrove_tokenizer", converted),
     ]
 
@@ -84,6 +84,6 @@ def main(bench: Bench) -> None:
         goal("times as fast as the fastest peer", ours.rate / max(peer.rate for peer in peers), at_least=4)
         note("The peers only tokenize. With `tokenizers` they get a converted model, and nearly the same ids.")
         if bench.peer_share < 1:
-            note("Two peers ran on less text. Rates are compared, so their start-up weighs more than it would on all.")
+            note("datatrove ran on less text. Rates are compared, so its start-up weighs more than it would on all.")
         note(versions(python_of(), "datasets", "litdata", "datatrove", "sentencepiece", "tokenizers", "torch"))
     note("Our stages: " + ", ".join(f"{s['stage']} {s['seconds']:.2f} s" for s in ours.output["stages"]))

@@ -29,6 +29,5 @@ def main(bench: Bench) -> None:
         check(plain.output["maps"] == ours.output["maps"], "plain NumPy gave other maps")
         table(title, [ours, plain])
         goal("times as fast, with the same bytes", plain.seconds / ours.seconds, at_least=4)
-        note(
-            f"The work alone, with our loading of numba: {ours.output['seconds']:.2f} s against {plain.output['seconds']:.2f} s"
-        )
+        inside = " against ".join(f"{run.output['seconds']:.2f} s" for run in (ours, plain))
+        note(f"Without start-up, but with our loading of numba: {inside}.")

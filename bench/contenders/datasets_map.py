@@ -1,4 +1,7 @@
-"""Hugging Face `datasets.map`: batched, a process on each core, Arrow in and out. Arguments: TOKENIZER UNIT OUT FILE..."""
+"""Hugging Face `datasets.map`: batched, a process on each core, Arrow in and out.
+
+Arguments: TOKENIZER UNIT OUT FILE...
+"""
 
 import json
 import sys

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-_SAMPLE_SECONDS = 0.03
-_NO_TELEMETRY = {
+_SAMPLE_SECONDS = 0.05
+_ENVIRONMENT = {
+    "PYTHONDONTWRITEBYTECODE": "",  # or a checkout is compiled anew at each start, which an install is not
     "LITDATA_DISABLE_VERSION_CHECK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -82,7 +83,7 @@ def measure(name: str, command: Sequence[object], amount: float, env: dict[str, 
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started = time.perf_counter()
         with subprocess.Popen(
-            list(map(str, command)), stdout=out, stderr=err, cwd=CHECKOUT, env=os.environ | _NO_TELEMETRY | env
+            list(map(str, command)), stdout=out, stderr=err, cwd=CHECKOUT, env=os.environ | _ENVIRONMENT | env
         ) as process:
             threading.Thread(target=sample, args=[process.pid], daemon=True).start()
             _, status, usage = os.wait4(process.pid, 0)

@@ -24,10 +24,10 @@ def describe_machine() -> str:
 
 def table(title: str, runs: Sequence[Run], *, unit: str = "MB/s", per: float = 1e6, ratios: bool = True) -> None:
     """`ratios` adds how many times as fast as each run the first one is. A rate is in `per` of the amount a second."""
-    rows = [["", "seconds", unit, "cores busy", "private MiB", "resident MiB", "the first is"]]
+    rows = [["", "seconds", unit, "cores busy", "private MiB", "resident MiB", "the first is faster by"]]
     for run in runs:
         rate = f"{run.rate / per:,.1f}" if run.amount else ""
-        ratio = f"{runs[0].rate / run.rate:.2f}× as fast" if ratios and run is not runs[0] else ""
+        ratio = f"{runs[0].rate / run.rate:.2f}×" if ratios and run is not runs[0] else ""
         memory = [f"{size >> 20:,}" for size in (run.private, run.resident)]
         rows.append([run.name, f"{run.seconds:.3f}", rate, f"{run.cpu_seconds / run.seconds:.2f}", *memory, ratio])
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]

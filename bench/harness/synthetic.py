@@ -52,7 +52,7 @@ def _write_source(store: Store, name: str, sequences: int, lengths: np.ndarray) 
 
 
 def synthetic_store(bench: Bench, sequences: float) -> Path:
-    """`web` has so many sequences, times `--scale`, of 45.5 tokens on average. `chat` has a sixteenth as many, of 16."""
+    """`web` has so many sequences, times `--scale`, of 45.5 tokens on average. `chat` has a 16th as many, of 16."""
     count = max(_FEWEST_SEQUENCES, round(sequences * bench.scale))
 
     def make(folder: Path) -> None:
