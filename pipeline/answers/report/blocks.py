@@ -1,0 +1,73 @@
+"""What a card is made of. Every string in a block is plain text, which each renderer escapes in its own way."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import quote
+
+# Controls, and the marks that reorder text, would hide or disguise what is there.
+_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def visible(text: str) -> str:
+    return _UNSEEN.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+@dataclass(frozen=True)
+class Link:
+    text: str
+
+    @property
+    def address(self) -> str | None:
+        """None unless it is a web address, since other schemes can run code."""
+        return quote(self.text, safe="%/:?#=+,;@") if re.fullmatch(r"(?i)https?://\S+", self.text) else None
+
+
+@dataclass(frozen=True)
+class Digest:
+    text: str  # hexadecimal
+
+
+Cell = str | int | Link | Digest
+
+
+@dataclass(frozen=True)
+class Heading:
+    level: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str  # never starts with text from data or recipe
+
+
+@dataclass(frozen=True)
+class Facts:
+    rows: dict[str, Cell]
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: list[str]  # one that starts with `>` has its column aligned right
+    rows: list[list[Cell]]
+
+
+@dataclass(frozen=True)
+class Bars:
+    """A bar for each label, in which the series are stacked."""
+
+    title: str
+    axis: str  # what the labels are
+    labels: list[str]
+    series: dict[str, list[int]]
+    colours: list[int]  # for each series, the place of its source
+
+
+@dataclass(frozen=True)
+class Text:
+    """Shown as it is. Each stretch says whether it is dimmed, as the unsupervised part of an example is."""
+
+    stretches: list[tuple[str, bool]]
+
+
+Block = Heading | Paragraph | Facts | Table | Bars | Text

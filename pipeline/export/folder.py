@@ -1,0 +1,74 @@
+"""The folder of an export. It is filled under a hidden name, so that nobody takes half an export for a whole one."""
+
+import fcntl
+import itertools
+import os
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stages.durable import sync_folder
+from stages.errors import InputError
+from stages.store import MANIFEST
+
+_UNFINISHED = ".unfinished-export"
+
+
+def _is_free(out: Path) -> bool:
+    return not os.path.lexists(out) or (out.is_dir() and all(path.name == _UNFINISHED for path in out.iterdir()))
+
+
+def check_free(out: Path) -> None:
+    if not _is_free(out):
+        named = out if out.name not in ("", "..") else out / "export"
+        free = next(filter(_is_free, (named.with_name(f"{named.name}-{number}") for number in itertools.count(2))))
+        cause = "is not empty" if out.is_dir() else "is not a folder"
+        raise InputError(
+            f"{out} {cause}, and an export overwrites nothing.\n"
+            f"Name a new or empty folder, such as `--out {shlex.quote(str(free))}`."
+        )
+
+
+@contextmanager
+def _claimed(draft: Path, out: Path) -> Iterator[None]:
+    """Keep other exports out of the draft, and clear away what a killed one left there."""
+    draft.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(draft, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another export is writing to {out}.\nWait for it, or name another folder.") from None
+        for path in draft.iterdir():
+            path.unlink()
+        try:
+            yield
+        except BaseException:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def filling(out: Path) -> Iterator[Path]:
+    """Yields an empty folder, whose files appear in `out` if the block ends well.
+
+    A new folder appears in one step. One that exists may be a mount point or somebody's current folder, so it stays,
+    and its manifest comes last.
+    """
+    existed = out.is_dir()
+    draft = out / _UNFINISHED if existed else out.with_name(f".{out.name}{_UNFINISHED}")
+    with _claimed(draft, out):
+        yield draft
+        check_free(out)
+        sync_folder(draft)
+        if existed:
+            for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
+                path.rename(out / path.name)
+            draft.rmdir()
+        else:
+            draft.rename(out)
+        sync_folder(draft.parent)

@@ -1,0 +1,83 @@
+"""Running an export: let the format write its files, pin them in a manifest, and publish the folder."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pipeline.export.folder import check_free, filling
+from pipeline.observer import SILENT, Observer
+from pipeline.opened import open_locked
+from pipeline.project import Project
+from stages.durable import write_synced
+from stages.errors import InputError, nearest
+from stages.pins import FORMAT, Pin, pin_file, to_json
+from stages.store import MANIFEST
+
+# Each module has `write(job: Job) -> Written`.
+FORMATS = {
+    "parquet": "pipeline.export.parquet",
+    "megatron": "pipeline.export.megatron",
+    "uint16": "pipeline.export.uint16",
+}
+
+
+class Export(msgspec.Struct, kw_only=True):
+    """`manifest.json` of an export. Like a lock, it holds no time, host or absolute path."""
+
+    format: int
+    export: str
+    arm: str
+    digest: str
+    context: int
+    tokenizer: dict[str, Any] | None
+    licenses: dict[str, dict[str, str]]
+    keeps_order: bool
+    sources: dict[str, dict[str, object]]
+    notes: list[str]
+    files: dict[str, Pin]
+
+
+def _sync_and_pin(path: Path) -> Pin:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+    return pin_file(path)
+
+
+def export(project: Project, name: str, format: str, out: Path, observer: Observer = SILENT) -> Export:
+    if format not in FORMATS:
+        raise InputError(f"There is no format `{format}`. {nearest(format, FORMATS)}")
+    opened = open_locked(project, name, observer)
+    check_free(out)
+
+    from pipeline.data.open import load_arm
+    from pipeline.export.job import Job
+
+    arm = load_arm(opened)
+    with filling(out) as folder:
+        with observer.task(f"{format} {name}", "percent") as progress:
+            job = Job(arm, folder, lambda share: progress(int(100 * share), 100))
+            written = importlib.import_module(FORMATS[format]).write(job)
+        sizes = {path: path.stat().st_size for path in sorted(folder.iterdir())}
+        files, done, total = {}, 0, sum(sizes.values())
+        with observer.task("pinning", "bytes") as progress:
+            for path, size in sizes.items():
+                files[path.name] = _sync_and_pin(path)
+                progress(done := done + size, total)
+        manifest = Export(
+            format=FORMAT,
+            export=format,
+            arm=name,
+            digest=arm.digest,
+            context=arm.context,
+            tokenizer=msgspec.to_builtins(opened.lock.tokenizer),
+            licenses={source: arm.licenses[source] for source in written.sources},
+            keeps_order=written.keeps_order,
+            sources=written.sources,
+            notes=written.notes,
+            files=files,
+        )
+        write_synced(folder / MANIFEST, to_json(manifest))
+    return manifest
