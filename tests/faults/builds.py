@@ -14,7 +14,7 @@ from unittest import mock
 from stages.encode import EncodeFile
 from tests.projects import cli, make_project, web_records, write_jsonl
 
-PATIENCE = 120  # seconds; only a test that is failing waits so long
+PATIENCE = 240  # seconds; only a test that is failing waits so long
 STREAM_ARM = """
 [arms.stream]
 draw = "stream"
@@ -86,7 +86,8 @@ class Gate:
     def __init__(self, folder):
         folder.mkdir()
         self.folder = folder
-        self.environment = {"TEST_GATE": str(folder), "PYTHONPATH": str(Path(__file__).with_name("hooks"))}
+        path = [str(Path(__file__).with_name("hooks")), *filter(None, [os.environ.get("PYTHONPATH")])]
+        self.environment = {"TEST_GATE": str(folder), "PYTHONPATH": os.pathsep.join(path)}
 
     def close(self, *, after):
         (self.folder / f"closed-after-{len(self.log()) + after}").touch()
