@@ -33,6 +33,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Prepare an arm if needed, then train on it. Resumes if the run's folder has a checkpoint."""
+    from pipeline.cli.runs import locate_run
     from pipeline.cli.training_display import TrainingDisplay
     from pipeline.runs.folder import RunFolder
     from pipeline.runs.settings import check_train_table, parse_assignments
@@ -44,6 +45,7 @@ def train(
     check_train_table(declared.train, "train")
     flags = {key: value for key, value in (("steps", steps), ("batch_size", batch_size)) if value}
     folder = RunFolder(out or project.store.root / "runs" / arm)
+    branch = branch and locate_run(branch, root)
     origin = find_origin(folder, branch, declared.train, parse_assignments(assignments or ()) | flags)
     for module in ("torch", "safetensors", "matplotlib"):
         require(module, extra="finetune" if origin.settings.model else "train", purpose="Training")
@@ -92,6 +94,4 @@ def _render(trained: "Trained", folder: Path) -> None:
     if state.step == state.steps:
         say(f"Finished {state.steps:,} steps {summary}", style="green")
     else:
-        say(
-            f"Stopped after {state.step:,} of {state.steps:,} steps {summary}\nRun `train` on that folder again to resume."
-        )
+        say(f"Stopped after {state.step:,} of {state.steps:,} steps {summary}\nTrain there again to resume.")

@@ -59,9 +59,10 @@ def verify(
 
 
 def _verify_run(root: Path | None, run: Path, arm: str | None, as_json: bool) -> int:
+    from pipeline.cli.runs import locate_run
     from pipeline.runs.replay import verify_run
 
-    verdict = verify_run(open_project(root), run, arm, Display())
+    verdict = verify_run(open_project(root), locate_run(run, root), arm, Display())
     if as_json:
         print_json({key: value for key, value in msgspec.to_builtins(verdict).items() if key != "error" or value})
     elif verdict.ok:

@@ -1,6 +1,7 @@
-"""A run's `loss.png`. Drawn without pyplot, so it needs no display and keeps no global state."""
+"""A run's `loss.png`, and the plot of `compare`. Drawn without pyplot, which keeps global state."""
 
 import io
+import math
 import warnings
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pipeline.runs.compare import Comparison
 from pipeline.runs.records import Checkpoint, Evaluation, Step
 from stages.durable import replace_file
 
@@ -67,4 +69,34 @@ def draw_losses(path: Path, state: Checkpoint, steps: list[Step], evaluations: l
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         if axes.lines:
             axes.legend(frameon=False, loc="upper right")
+    save_figure(figure, path)
+
+
+def draw_comparison(path: Path, comparison: Comparison) -> None:
+    """A panel for each column of the table, a line in it for each group of seeds, and a dot for each run."""
+    columns, groups = comparison.columns, comparison.groups
+    across = min(len(columns), 3)
+    down = math.ceil(len(columns) / across)
+    figure = Figure(figsize=(2 + 3.2 * across, 0.5 + down * (1.2 + 0.45 * len(groups))), layout="constrained")
+    panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
+    reference = groups[0]
+    for axes, column in zip(panels, columns, strict=False):
+        for line, group in enumerate(groups):
+            values = [value for run in group.runs if (value := run.scores.get(column)) is not None]
+            axes.plot(values, [line] * len(values), "o", color=f"C{line}", alpha=0.8)
+        mean, spread = reference.mean.get(column), reference.spread and reference.spread.get(column)
+        if mean is not None and spread:
+            axes.axvspan(mean - 2 * spread, mean + 2 * spread, color="gray", alpha=0.2, linewidth=0)
+        kind, source = column
+        tidy(axes, literal(f"{source}: {'validation' if kind == 'validation' else 'validation less probe'}"))
+        axes.set_xlabel(comparison.measure.replace("_", " "))
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.ticklabel_format(axis="x", useOffset=False)
+        axes.margins(x=0.1)
+        axes.set_yticks(range(len(groups)), [literal(group.name) for group in groups])
+        axes.set_ylim(len(groups) - 0.5, -0.5)
+    for axes in panels[len(columns) :]:
+        axes.remove()
+    band = " The band is the first line's mean ± 2 sd across seeds." if reference.spread else ""
+    figure.supxlabel(f"Each dot is a run.{band}", fontsize=9, color="dimgray")
     save_figure(figure, path)

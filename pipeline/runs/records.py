@@ -24,6 +24,7 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     arm: str
     digest: str
+    design: str  # a digest of the arm's request and inputs that leaves out its seeds
     licenses: dict[str, dict[str, str]]
     sampler_version: int | None  # of a stream arm
     context: int
@@ -55,8 +56,9 @@ class Score(msgspec.Struct, frozen=True, kw_only=True):
     rows: int
     total_rows: int  # more than `rows` where `eval_rows` caps them
     targets: int
+    characters: int | None  # None without a tokenizer, like the bits
     loss: float
-    bits_per_character: float | None  # None without a tokenizer
+    bits_per_character: float | None
     bits_per_byte: float | None
 
 

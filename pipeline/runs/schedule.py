@@ -6,7 +6,7 @@ from pipeline.runs.settings import TrainSettings
 
 
 def learning_rate(settings: TrainSettings, step: int, steps: int) -> float:
-    """A linear warm-up, then a cosine or a plateau and a linear decay. Either ends on the final rate at the last step."""
+    """A linear warm-up, then a cosine or a plateau and a linear decay. The last step has the final rate."""
     peak, warmup = settings.learning_rate, settings.warmup_steps
     final = peak / 10 if settings.final_learning_rate is None else settings.final_learning_rate
     done = step + 1

@@ -54,9 +54,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "heads": 2,
         "feed_forward": 160,
         "layers": 2,
-        "batch_size": 32,
-        "learning_rate": 5e-3,
+        "batch_size": 16,
+        "learning_rate": 4e-3,
         "warmup_steps": 10,
+        "milestones": 10,
         "eval_rows": 64,
     },
 }

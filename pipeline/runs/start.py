@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from pipeline.data.receipt import Receipt
+from pipeline.lock import Lock
 from pipeline.observer import Observer
 from pipeline.runs.feed import AnyArm, open_feed
 from pipeline.runs.folder import RunFolder, Saved
@@ -17,6 +18,7 @@ from pipeline.runs.replay import find_parting
 from pipeline.runs.schedule import learning_rate
 from pipeline.runs.settings import TrainSettings, with_preset
 from stages.errors import InputError, MismatchError
+from stages.pins import digest_of
 
 _RECIPE_OF_A_STEP = "schedule learning_rate final_learning_rate warmup_steps decay_steps weight_decay clip seed".split()
 
@@ -52,6 +54,15 @@ def find_origin(folder: RunFolder, branch: Path | None, recipe: dict[str, Any], 
     saved = own or (Saved.find(branch) if branch else None)
     overrides = (saved.state.overrides if saved else {}) | overrides
     return Origin(folder, saved, saved is not own, overrides, with_preset(recipe | overrides))
+
+
+def _design(lock: Lock) -> str:
+    def unseeded(table: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in table.items() if key != "seed"}
+
+    arm = unseeded(lock.request["arm"]) | {"mix": list(map(unseeded, lock.request["arm"]["mix"]))}
+    inputs = {name: source.inputs for name, source in lock.sources.items()}
+    return digest_of([lock.request | {"arm": arm}, inputs, lock.tokenizer])
 
 
 def _total_steps(arm: AnyArm, settings: TrainSettings, world_size: int) -> int:
@@ -124,6 +135,7 @@ def plan_start(origin: Origin, arm: AnyArm, world_size: int, observer: Observer)
         format=FORMAT,
         arm=arm.name,
         digest=arm.digest,
+        design=_design(arm.opened.lock),
         licenses=arm.licenses,
         sampler_version=arm.opened.lock.sampler_version,
         context=arm.context,

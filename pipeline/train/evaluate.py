@@ -52,6 +52,7 @@ class Evaluator:
             rows=len(rows),
             total_rows=total_rows,
             targets=rows.targets,
+            characters=rows.characters,
             loss=total.item() / rows.targets,
             bits_per_character=bits / rows.characters if rows.characters else None,
             bits_per_byte=bits / rows.bytes if rows.bytes else None,

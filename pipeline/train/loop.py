@@ -1,4 +1,4 @@
-"""`train`: the loop. A step's rows, rate and random numbers are functions of its number, so to resume is to count on."""
+"""The training loop. A step's rows, rate and random numbers follow from its number, so to resume is to count on."""
 
 import math
 import signal

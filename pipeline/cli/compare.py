@@ -1,0 +1,75 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from pipeline.cli.options import AsJson, Root
+from pipeline.cli.output import print_json, print_table, say
+from pipeline.cli.progress import Display
+
+if TYPE_CHECKING:
+    from pipeline.runs.compare import Comparison, Group, Scores
+
+
+def compare(
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="Folders of runs, or arms that ran in the default one.")
+    ],
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The PNG to draw. Default: compare.png beside the first run.")
+    ] = None,
+    root: Root = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set the final scores of runs side by side, with the spread across seeds."""
+    from pipeline.cli.runs import locate_run
+    from pipeline.runs.compare import compare
+    from pipeline.runs.folder import Saved
+    from stages.errors import InputError, require
+
+    if plot and plot.suffix.lower() != ".png":
+        raise InputError(f"`--plot {plot}` does not name a PNG file.\nEnd the name in .png.")
+    runs = [locate_run(run, root) for run in runs]
+    comparison = compare(runs)
+    require("matplotlib", extra="train", purpose="Drawing the comparison")
+    from pipeline.runs.plots import draw_comparison
+
+    plot = plot or Saved.find(runs[0]).run.path.parent / "compare.png"
+    draw_comparison(plot, comparison)
+    for warning in comparison.warnings:
+        Display().warn(warning)
+    if as_json:
+        print_json(msgspec.to_builtins(comparison) | {"plot": str(plot)})
+    else:
+        _render(comparison)
+        say(f"Drew {plot}")
+
+
+def _render(comparison: "Comparison") -> None:
+    columns, reference = comparison.columns, comparison.groups[0]
+
+    def cells(scores: "Scores") -> list[str]:
+        return ["-" if (value := scores.get(column)) is None else f"{value:.4f}" for column in columns]
+
+    def difference(group: "Group", column: tuple[str, str]) -> str:
+        value, base = group.mean.get(column), reference.mean.get(column)
+        if value is None or base is None:
+            return "-"
+        spread = reference.spread and reference.spread.get(column)
+        return f"{value - base:+.4f}" + (f" ({abs(value - base) / spread:.1f} sd)" if spread else "")
+
+    rows: list[list[object]] = []
+    for group in comparison.groups:
+        rows += [[run.run, run.step, *cells(run.scores)] for run in group.runs]
+        if group.spread:
+            rows += [["  mean", "", *cells(group.mean)], ["  sd of seeds", "", *cells(group.spread)]]
+        if group is not reference:
+            rows.append(["  difference", "", *(difference(group, column) for column in columns)])
+    headers = [f">{source}" if kind == "validation" else f">{source} gap" for kind, source in columns]
+    print_table(["run", ">steps", *headers], rows)
+    say(f"Validation {comparison.measure.replace('_', ' ')}: lower is better. A gap is validation less probe.")
+    if not reference.spread:
+        say("No two runs differ in their seed alone, so nothing here shows how large noise is.")
+    elif comparison.groups[1:]:
+        say("Differences are from the first mean. With few seeds, one under about 3 sd may be noise.")

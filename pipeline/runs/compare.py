@@ -1,0 +1,147 @@
+"""`compare`: the final scores of runs, and how far apart they lie beside the spread across seeds."""
+
+import os
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from pipeline.runs.folder import Saved
+from pipeline.runs.records import Checkpoint, Evaluation
+from stages.errors import InputError
+from stages.pins import digest_of
+
+# Settings that leave a run the same experiment.
+_INCIDENTAL = "preset seed accumulation milestones keep_checkpoints device compile attention".split()
+
+
+@dataclass(frozen=True)
+class Scores:
+    """By source."""
+
+    validation: dict[str, float]
+    gap: dict[str, float]  # validation less probe
+
+    def get(self, column: tuple[str, str]) -> float | None:
+        return getattr(self, column[0]).get(column[1])
+
+
+@dataclass(frozen=True)
+class RunResult:
+    run: str
+    arm: str
+    seed: int | None
+    step: int  # of the newest evaluation
+    steps: int
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ in their seeds alone."""
+
+    runs: list[RunResult]
+    mean: Scores
+    spread: Scores | None  # the sample standard deviation, given two seeds or more
+
+    @property
+    def name(self) -> str:
+        return self.runs[0].run + (f" and {len(self.runs) - 1} more" if self.runs[1:] else "")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    measure: str  # "bits_per_character", or "loss" where a run has no tokenizer
+    groups: list[Group]  # the one with the most seeds first: the others are measured against it
+    warnings: list[str]
+
+    @property
+    def columns(self) -> list[tuple[str, str]]:
+        """A field of `Scores`, and a source."""
+        kinds = ("validation", "gap")
+        found = ((kind, source) for kind in kinds for group in self.groups for source in getattr(group.mean, kind))
+        return list(dict.fromkeys(found))
+
+
+def _names(folders: list[Path]) -> list[str]:
+    """As short as tells them apart."""
+    names = [folder.name for folder in folders]
+    if len(set(names)) == len(set(folders)):
+        return names
+    return [str(folder.relative_to(os.path.commonpath(folders).rpartition(os.sep)[0] or os.sep)) for folder in folders]
+
+
+def _final_evaluation(saved: Saved) -> Evaluation:
+    evaluations = [record for record in saved.run.evaluations() if record.step <= saved.state.step]
+    if not evaluations:
+        raise InputError(f"The run {saved.run.path} has not reached a milestone yet.\nTrain it further.")
+    if not evaluations[-1].validation:
+        raise InputError(
+            f"The run {saved.run.path} has no validation scores.\nSet `validation` on a source, and train again."
+        )
+    return evaluations[-1]
+
+
+def _scores(evaluation: Evaluation, measure: str) -> Scores:
+    validation = {source: getattr(score, measure) for source, score in evaluation.validation.items()}
+    probe = {source: getattr(score, measure) for source, score in evaluation.probe.items() if source in validation}
+    return Scores(validation, {source: validation[source] - value for source, value in probe.items()})
+
+
+def _experiment(state: Checkpoint, evaluation: Evaluation) -> str:
+    """What runs have in common if they differ in their seeds alone. The length of a whole arm varies with its seed."""
+    settings = {key: value for key, value in msgspec.structs.asdict(state.settings).items() if key not in _INCIDENTAL}
+    reached = None if evaluation.step == state.steps else evaluation.step
+    return digest_of([state.design, settings, reached, state.parent and state.parent.step])
+
+
+def _group(runs: list[RunResult], distinct: list[Scores]) -> Group:
+    def summary(of: Callable[[list[float]], float]) -> Scores:
+        return Scores(
+            {source: of([scores.validation[source] for scores in distinct]) for source in distinct[0].validation},
+            {source: of([scores.gap[source] for scores in distinct]) for source in distinct[0].gap},
+        )
+
+    return Group(runs, summary(statistics.fmean), summary(statistics.stdev) if distinct[1:] else None)
+
+
+def _warnings(results: list[RunResult], evaluations: list[Evaluation], measure: str) -> list[str]:
+    warnings = [
+        f"{result.run} is unfinished: its scores are from step {result.step:,} of {result.steps:,}."
+        for result in results
+        if result.step < result.steps
+    ]
+    for source in dict.fromkeys(source for evaluation in evaluations for source in evaluation.validation):
+        scores = [evaluation.validation[source] for evaluation in evaluations if source in evaluation.validation]
+        if len({score.targets if measure == "loss" else score.characters for score in scores}) > 1:
+            warnings.append(f"The runs scored different validation text of `{source}`, so its figures do not compare.")
+    scores = [
+        score for evaluation in evaluations for score in (*evaluation.validation.values(), *evaluation.probe.values())
+    ]
+    if any(score.rows < score.total_rows for score in scores):
+        warnings.append("Only a sample of the rows was scored. Train with `--set eval_rows=0` to score them all.")
+    return warnings
+
+
+def compare(paths: Sequence[Path]) -> Comparison:
+    checkpoints = list({saved.path.resolve(): saved for saved in map(Saved.find, paths)}.values())
+    evaluations = [_final_evaluation(saved) for saved in checkpoints]
+    scored = [score for record in evaluations for score in (*record.validation.values(), *record.probe.values())]
+    measure = "bits_per_character" if all(score.characters for score in scored) else "loss"
+
+    results = []
+    runs: dict[str, list[RunResult]] = {}
+    distinct: dict[str, dict[object, Scores]] = {}  # a repeat of a run is no new seed
+    names = _names([saved.run.path for saved in checkpoints])
+    for name, saved, evaluation in zip(names, checkpoints, evaluations, strict=True):
+        state, seed = saved.state, saved.state.settings.seed
+        result = RunResult(name, state.arm, seed, evaluation.step, state.steps, _scores(evaluation, measure))
+        experiment = _experiment(state, evaluation)
+        results.append(result)
+        runs.setdefault(experiment, []).append(result)
+        distinct.setdefault(experiment, {})[state.digest, seed] = result.scores
+    order = sorted(runs, key=lambda experiment: -len(distinct[experiment]))
+    groups = [_group(runs[experiment], list(distinct[experiment].values())) for experiment in order]
+    return Comparison(measure, groups, _warnings(results, evaluations, measure))

@@ -1,0 +1,79 @@
+"""The tokenizer that is saved beside a fine-tuned model, and the check that the arm's ids mean what the model's do."""
+
+from pathlib import Path
+from typing import Any
+
+import transformers
+from tokenizers import Tokenizer, decoders, models, normalizers
+
+from pipeline.runs.feed import AnyArm
+from stages.encoders.base import Encoder
+from stages.encoders.model_file import BYTE, UNKNOWN, parse_model
+from stages.encoders.settings import tokenizer_files
+from stages.errors import InputError
+from stages.spans import Spans
+
+_SAMPLE = "The 12 quick brown foxes jumped over several lazy dogs"
+
+
+def _of_model(place: str) -> Any:
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
+    except (OSError, ValueError, TypeError):
+        return None
+    # Where there are no tokenizer files, some model types make one up that has only their special tokens.
+    return tokenizer if len(tokenizer) > len(tokenizer.added_tokens_decoder) + 1 else None
+
+
+def _converted(path: Path) -> Any:
+    """A SentencePiece model as a tokenizer.json, which is the only form that `AutoTokenizer` loads for any model."""
+    model = parse_model(path.read_bytes())
+    if not (model.is_unigram and model.is_identity):
+        raise InputError(
+            f"The model has no tokenizer, and {path} cannot be converted into one.\n"
+            "Put a tokenizer.json with the same ids into the model's folder."
+        )
+    pieces = list(zip(model.pieces, model.scores, strict=True))
+    tokenizer = Tokenizer(models.Unigram(pieces, model.types.index(UNKNOWN), byte_fallback=BYTE in model.types))
+    tokenizer.normalizer = normalizers.Replace(" ", "\u2581")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse()])
+    return tokenizer
+
+
+def _of_arm(arm: AnyArm, encoder: Encoder) -> Any:
+    spec = arm.opened.declared.tokenizer_spec(arm.opened.project.root)
+    assert spec
+    files = tokenizer_files(Path(spec.path))
+    if "tokenizer" in files:
+        tokenizer = transformers.TokenizersBackend(tokenizer_file=str(files["tokenizer"]))
+    else:
+        tokenizer = transformers.TokenizersBackend(tokenizer_object=_converted(files["model"]))
+    ids = {f"{role}_token": getattr(encoder.vocabulary, role) for role in ("bos", "eos", "pad")}
+    tokenizer.add_special_tokens(
+        {role: tokenizer.convert_ids_to_tokens(id) for role, id in ids.items() if id is not None}
+    )
+    tokenizer.add_bos_token = encoder.vocabulary.bos is not None
+    return tokenizer
+
+
+def _reads_alike(tokenizer: Any, encoder: Encoder) -> bool:
+    ids = encoder.encode(Spans.of([_SAMPLE]), wrap=False)[0].tolist()
+    return max(ids) < len(tokenizer) and tokenizer.decode(ids).split() == encoder.decode(ids, special=True).split()
+
+
+def fitting_tokenizer(place: str, name: str, arm: AnyArm) -> Any:
+    """The model's own, or the arm's where the model has none or a smaller one. None if neither has one."""
+    tokenizer, encoder = _of_model(place), arm.opened.encoder()
+    if encoder is None:
+        return tokenizer
+    if tokenizer is not None and not _reads_alike(tokenizer, encoder):
+        raise InputError(
+            f"The vocabulary of arm `{arm.name}` is not that of the model `{name}`: the same ids spell other text.\n"
+            f"Give the arm the model's tokenizer: `pipeline tokenizer add NAME {name}`."
+        )
+    if tokenizer is None or len(tokenizer) < arm.vocab_size:
+        tokenizer = _of_arm(arm, encoder)
+    if encoder.chat:  # the model learns the arm's layout of a dialogue
+        templates = dict(encoder.chat.templates)
+        tokenizer.chat_template = templates["default"] if list(templates) == ["default"] else templates
+    return tokenizer

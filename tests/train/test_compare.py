@@ -1,0 +1,44 @@
+import statistics
+
+import pytest
+
+from tests.projects import cli
+from tests.train.running import lines, train
+
+
+def final(run):
+    line = lines(run / "evaluations.jsonl")[-1]
+    web = line["validation"]["web"]["bits_per_character"]
+    return web, web - line["probe"]["web"]["bits_per_character"]
+
+
+def test_seeds_are_grouped_and_other_runs_measured_against_them(root, tmp_path):
+    runs = {"main": "main", "s1": "fresh", "s1 again": "fresh", "$s2^$": "reseeded"}
+    for name, arm in runs.items():
+        train(root, arm, tmp_path / name, "--steps", 3, milestones=1, eval_rows=0)
+    paths = [tmp_path / name for name in runs]
+    report = cli(root, "compare", *paths, "--json").json
+    seeds, other = report["groups"]
+    assert [[run["run"] for run in group["runs"]] for group in (seeds, other)] == [list(runs)[1:], ["main"]]
+    bits, gaps = zip(final(tmp_path / "s1"), final(tmp_path / "$s2^$"), strict=True)  # the repeat is no third seed
+    assert seeds["mean"]["gap"]["web"] == pytest.approx(statistics.mean(gaps))
+    assert seeds["spread"]["validation"]["web"] == pytest.approx(statistics.stdev(bits))
+    assert (other["spread"], report["warnings"]) == (None, [])
+    assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
+
+    difference = final(tmp_path / "main")[0] - statistics.mean(bits)
+    table = cli(root, "compare", *reversed(paths), "--plot", tmp_path / "other.png").out
+    assert f"{difference:+.4f} ({abs(difference) / statistics.stdev(bits):.1f} sd)" in table
+
+
+def test_runs_that_do_not_compare_are_pointed_out(root, tmp_path):
+    first, second = tmp_path / "a/run", tmp_path / "b/run"
+    train(root, "fresh", first, "--steps", 4, "--stop-after", 1)
+    assert "has not reached a milestone" in cli(root, "compare", first, status=2).err
+    assert "no checkpoint" in cli(root, "compare", tmp_path, status=2).err
+    train(root, "fresh", first, "--stop-after", 2)
+    train(root, "fresh", second, "--steps", 4, eval_rows=3, seed=1)
+    result = cli(root, "compare", first, second)
+    for warning in ("a/run is unfinished", "different validation text of `web`", "Only a sample"):
+        assert warning in result.err
+    assert "nothing here shows how large noise is" in result.out
