@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pipeline.data.arguments import RangeError, place_among
+from pipeline.data.disk import DiskWatch
 from pipeline.data.kernels import locate_windows
 from pipeline.data.tokens import address_of, load_checked
 from pipeline.opened import OpenedArm
@@ -43,6 +44,7 @@ class MapIndex:
         self._folder = epochs.folder
         self.lengths = [sum(epoch.windows) for epoch in epochs.manifest.epochs]
         self.bounds = np.cumsum([0, *self.lengths])  # of the epochs, on the line
+        self._disk = DiskWatch()
         self._maps: dict[int, np.ndarray] = {}
         self._arrays: list[np.ndarray] = []  # what the addresses in `_entries` point into
         entries = [self._entry(opened, place) for place in range(len(opened.declared.arm.mix))]
@@ -104,5 +106,5 @@ class MapIndex:
 
     def _columns(self, epoch: int, ids: np.ndarray) -> np.ndarray:
         columns = np.empty((len(Located._fields), len(ids)), np.int64)
-        locate_windows(ids.astype(np.int64), epoch, self._entries, columns)
+        locate_windows(ids.astype(np.int64), epoch, self._entries, self._disk.is_cold(len(ids)), columns)
         return columns

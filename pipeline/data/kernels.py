@@ -3,6 +3,7 @@
 A *piece* is `counts[p]` values that go to `out[slots[p]:]`. Slots ascend, and what no piece covers is padding.
 """
 
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,14 @@ def _pointer_to(typing_context: Any, address: Any) -> Any:
 
 
 _pointer: Callable[[Any], Any] = intrinsic(_pointer_to)
+_madvise: Any = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
+
+
+@inline
+def _request(address: int, size: int) -> None:
+    """Start reading these bytes from the disk, and do not wait for them."""
+    into_page = address % mmap.PAGESIZE
+    _madvise(address - into_page, into_page + size, np.intc(mmap.MADV_WILLNEED))
 
 
 @inline
@@ -39,6 +48,29 @@ def _copy(source: np.ndarray, out: np.ndarray, slot: int) -> None:
 def _fill(out: np.ndarray, start: int, end: int, value: int) -> None:
     for slot in range(start, end):
         out[u64(slot)] = value
+
+
+@kernel
+def find_pieces(starts: np.ndarray, firsts: np.ndarray, table: np.ndarray, out: np.ndarray) -> bool:
+    """For each start, its shard and its row of `table`, moved to that token. False if a shard is unmapped."""
+    ready = True
+    for piece in range(len(starts)):
+        shard, among = 0, len(firsts)
+        while among > 1:
+            shard += among // 2 * (firsts[shard + among // 2] <= starts[piece])
+            among -= among // 2
+        offset, tokens, width, mask = starts[piece] - firsts[shard], table[shard, 0], table[shard, 1], table[shard, 2]
+        ready &= min(tokens, width, mask) >= 0
+        out[0, piece], out[1, piece], out[2, piece] = shard, tokens + offset * width, width
+        out[3, piece] = mask + offset if mask else 0
+    return ready
+
+
+@kernel
+def request_pieces(addresses: np.ndarray, sizes: np.ndarray) -> None:
+    for piece in range(len(addresses)):
+        if addresses[piece]:
+            _request(addresses[piece], sizes[piece])
 
 
 @kernel
@@ -88,7 +120,7 @@ def lay_ramps(firsts: np.ndarray, rise: int, counts: np.ndarray, slots: np.ndarr
 
 
 @kernel
-def locate_windows(ids: np.ndarray, epoch: int, entries: np.ndarray, out: np.ndarray) -> None:
+def locate_windows(ids: np.ndarray, epoch: int, entries: np.ndarray, cold: bool, out: np.ndarray) -> None:
     """From joined ids to the columns of `index.Located`. `entries` are `index.ENTRY`s, by ascending first id."""
     places, numbers, passes, starts, sizes, crops, targets = out[0], out[1], out[2], out[3], out[4], out[5], out[6]
     for at in range(len(ids)):
@@ -102,6 +134,8 @@ def locate_windows(ids: np.ndarray, epoch: int, entries: np.ndarray, out: np.nda
             found += joined >= entries[later].first_id
         places[at], numbers[at], passes[at] = found, joined - entries[found].first_id, pass_number
         prefetch(numba.carray(_pointer(entries[found].windows), numbers[at] + 1, np.uint64), numbers[at])
+        if cold:
+            _request(entries[found].windows + 8 * numbers[at], 8)
     for at in range(len(ids)):
         entry, number = entries[places[at]], numbers[at]
         window = numba.carray(_pointer(entry.windows), number + 1, np.uint64)[number]

@@ -48,7 +48,7 @@ class StreamArm(BaseArm):
             aligned=settings.aligned,
         )
 
-    def batch(self, step: int, rank: int = 0, micro: int = 0, *, size: int) -> Batch:
+    def batch(self, step: int, rank: int = 0, micro: int = 0, size: int | None = None) -> Batch:
         """`input_ids`, `targets` and `source` of `size` full rows. Each step, rank and `micro` has its own draws."""
         entries, shards, offsets = self._draw(step, rank, micro, size)
         return self._read(self._shard_starts[shards] + offsets) | {"source": entries}
@@ -63,7 +63,7 @@ class StreamArm(BaseArm):
         firsts = np.array([self._tokens.first_of[source] for source in self.sources])
         return Draws(entries, self._shard_inputs[shards], offsets, starts - firsts[entries])
 
-    def _draw(self, step: int, rank: int, micro: int, size: int) -> np.ndarray:
+    def _draw(self, step: int, rank: int, micro: int, size: int | None) -> np.ndarray:
         seed = self.opened.declared.arm.seed
         entropy = [seed, whole("step", step, 0), whole("rank", rank, 0), whole("micro", micro, 0)]
         return self._sampler.draw(entropy, whole("size", size, 1))

@@ -4,12 +4,13 @@ A shard is mapped when a row first needs it, with read-ahead off and no descript
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.data.kernels import hide_unsupervised, lay_tokens
+from pipeline.data.disk import DiskWatch
+from pipeline.data.kernels import find_pieces, hide_unsupervised, lay_tokens, request_pieces
 from stages import npy
 from stages.errors import MismatchError
 from stages.shards import Shard
@@ -34,39 +35,38 @@ def address_of(array: np.ndarray) -> int:
 
 
 class _Mapped:
-    """By shard: the addresses of its tokens and mask, or 0, and the bytes in a token."""
-
     def __init__(self, shards: int) -> None:
-        self.tokens, self.masks, self.widths = np.zeros((3, shards), np.int64)
+        # By shard: the address of its tokens, the bytes in one, and the address of its mask or 0. -1 until mapped.
+        self.table = np.full((shards, 3), -1, np.int64)
         self.arrays: list[np.ndarray] = []
 
     def add(self, number: int, shard: Shard, masked: bool) -> None:
-        tokens = load_checked(shard.folder / "tokens.npy", shard.counts["tokens"], random=True)
-        self.arrays.append(tokens)
-        if masked:
-            mask = load_checked(shard.folder / "mask.npy", len(tokens), random=True)
-            self.arrays.append(mask)
-            self.masks[number] = address_of(mask)
-        self.widths[number] = tokens.itemsize
-        self.tokens[number] = address_of(tokens)  # last, since it tells other threads that the shard is ready
+        names = ("tokens.npy", "mask.npy") if masked else ("tokens.npy",)
+        arrays = [load_checked(shard.folder / name, shard.counts["tokens"], random=True) for name in names]
+        self.arrays += arrays
+        self.table[number] = address_of(arrays[0]), arrays[0].itemsize, address_of(arrays[1]) if masked else 0
 
 
-@dataclass(frozen=True)
-class Pieces:
+class Pieces(NamedTuple):
     """Where some runs of tokens start in memory."""
 
     addresses: np.ndarray
     widths: np.ndarray
-    masks: np.ndarray
+    masks: np.ndarray | None  # None if no source has any
+    cold: bool
     owner: _Mapped  # keeps that memory mapped
 
     def lay(self, counts: np.ndarray, slots: np.ndarray, pad: int, out: np.ndarray) -> None:
+        if self.cold:
+            request_pieces(self.addresses, counts * self.widths)
+            if self.masks is not None:
+                request_pieces(self.masks, counts)
         lay_tokens(self.addresses, self.widths, counts, slots, pad, out.reshape(-1))
 
     def lay_targets(self, counts: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
         """The tokens after each first one, as far as they are supervised."""
         lay_tokens(self.addresses + self.widths, self.widths, counts, slots, IGNORE, out.reshape(-1))
-        if self.masks.any():
+        if self.masks is not None:
             hide_unsupervised(self.masks + (self.masks != 0), counts, slots, IGNORE, out.reshape(-1))
 
 
@@ -83,15 +83,17 @@ class TokenLine:
                 length += shard.counts["tokens"]
         self._firsts = np.array(firsts, np.int64)
         self._mapped = _Mapped(len(firsts))
+        self._any_masked = bool(masked)
+        self._disk = DiskWatch()
 
     def find(self, starts: np.ndarray) -> Pieces:
         """For runs that start at these tokens, and each end within their shard."""
-        numbers = self._firsts.searchsorted(starts, "right") - 1
-        mapped = self._mapped
-        if not mapped.tokens[numbers].all():
-            if len(mapped.arrays) > _MOST_FILES:
-                mapped = self._mapped = _Mapped(len(self._shards))
-            for number in set(numbers[mapped.tokens[numbers] == 0].tolist()):
-                mapped.add(number, *self._shards[number])
-        offsets, widths, masks = starts - self._firsts[numbers], mapped.widths[numbers], mapped.masks[numbers]
-        return Pieces(mapped.tokens[numbers] + offsets * widths, widths, masks + offsets * (masks != 0), mapped)
+        if len(self._mapped.arrays) > _MOST_FILES:
+            self._mapped = _Mapped(len(self._shards))
+        mapped, found = self._mapped, np.empty((4, len(starts)), np.int64)
+        while not find_pieces(starts, self._firsts, mapped.table, found):
+            for number in np.unique(found[0]).tolist():
+                if mapped.table[number, 0] < 0:
+                    mapped.add(number, *self._shards[number])
+        masks = found[3] if self._any_masked else None
+        return Pieces(found[1], found[2], masks, self._disk.is_cold(len(starts)), mapped)

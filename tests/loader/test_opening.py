@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import re
 import shutil
@@ -10,7 +11,7 @@ import pytest
 
 import pipeline
 from pipeline import InputError, MismatchError
-from pipeline.data import layouts, row_counts, tokens
+from pipeline.data import disk, layouts, row_counts, tokens
 from tests.projects import cli, edit_recipe
 
 
@@ -107,6 +108,14 @@ def test_threads_share_one_sequence_while_shards_are_unmapped(load, built, monke
     batches = pipeline.open_arm("mixed", built).batches(2, layout)
     with ThreadPoolExecutor(4) as threads:
         np.testing.assert_equal(list(threads.map(batches.__getitem__, range(len(batches)))), expected)
+
+
+def test_a_cold_cache_changes_no_batch(load, monkeypatch):
+    batches = load("mixed")[0].batches(64)
+    expected = list(batches)
+    monkeypatch.setattr(disk, "_blocks_read", itertools.count(1 << 60, 1000).__next__)
+    np.testing.assert_equal(list(batches), expected)
+    assert disk.DiskWatch().is_cold(64)
 
 
 def test_the_packed_index_is_cached_and_repaired(copy, monkeypatch):

@@ -8,6 +8,15 @@ torch = pytest.importorskip("torch")
 PAGE = Path(__file__).parents[2] / "docs/loader.md"
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """For tensors this small, more threads only wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 def example(heading):
     """The first Python block under a heading of the page."""
     return re.search(rf"# {heading}\n.*?```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[1]
@@ -64,7 +73,7 @@ def test_the_documented_trainer_gets_the_loss_of_targets(load, built, tmp_path, 
     expected = loss_from_targets(names["model"], arm, arm.batches(32, layout), 0)
     monkeypatch.chdir(tmp_path)
     code = example("Hugging Face models").replace('"bucketed"', repr(layout))
-    exec(code.replace("num_train_epochs=1", "max_steps=1, use_cpu=True"), names)
+    exec(code.replace("num_train_epochs=1", "max_steps=1, use_cpu=True, save_strategy='no'"), names)
     assert names["trainer"].state.log_history[-1]["train_loss"] == pytest.approx(expected, rel=1e-5)
 
 

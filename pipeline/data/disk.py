@@ -1,0 +1,25 @@
+"""Noticing a cold page cache.
+
+Without read-ahead, each row of a cold batch would wait for the disk in turn. Asking for all its pages first lets the
+disk work on them together, but costs a system call for each row. So it is done only while reads do reach the disk.
+"""
+
+import resource
+
+_ITEMS_PER_BLOCK = 16  # a block is 512 bytes, so this is one missing page in 128 items
+
+
+def _blocks_read() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+
+
+class DiskWatch:
+    """It decides only speed, so threads may share one."""
+
+    def __init__(self) -> None:
+        self._blocks = _blocks_read()
+
+    def is_cold(self, items: int) -> bool:
+        """Whether the process read enough from the disk since the last call, to expect the same of so many items."""
+        before, self._blocks = self._blocks, _blocks_read()
+        return (self._blocks - before) * _ITEMS_PER_BLOCK > items
