@@ -1,5 +1,7 @@
 """Checking the numbers and layouts that users ask about, so that a wrong one names the nearest that is right."""
 
+from pipeline.data.arguments import one_of
+from pipeline.data.batches import LAYOUTS
 from pipeline.recipe.declared import Declared
 from pipeline.runs.settings import with_preset
 from stages.errors import InputError
@@ -17,7 +19,7 @@ def check_range(noun: str, number: int, count: int, whole: str) -> None:
 
 def batching(declared: Declared, batch_size: int | None, layout: str | None) -> tuple[int, str]:
     """What was asked for, or else what `train` would use for this arm."""
-    if declared.is_stream and layout is not None:
+    if declared.is_stream and layout not in (None, "padded"):
         raise InputError(f"`{declared.name}` is a stream, whose rows are all full.\nLeave out `--layout`.")
     settings = with_preset(declared.train)
-    return batch_size or settings.batch_size, layout or settings.layout
+    return batch_size or settings.batch_size, one_of("layout", layout or settings.layout, LAYOUTS)

@@ -1,6 +1,6 @@
 """`diff`: what differs between two arms, and whether they train on the same rows all the same.
 
-Settings, inputs and stages come from the locks alone. Documents and rows need the artifacts of both.
+Settings, inputs and stages come from locks, or from the recipe. Documents and rows need the artifacts of both.
 """
 
 from collections.abc import Iterator
@@ -11,14 +11,17 @@ import msgspec
 from pipeline.answers.orders import Parting, same_streams, where_maps_part, where_streams_part
 from pipeline.answers.overlap import Overlap, overlap
 from pipeline.answers.sides import Side, open_side
+from pipeline.artifacts import Place
 from pipeline.data.arm import Arm
 from pipeline.data.stream import StreamArm
 from pipeline.findings import differences
-from pipeline.inputs import ListedFile
+from pipeline.inputs import InputList, ListedFile, list_digest
+from pipeline.lock import Lock
 from pipeline.observer import SILENT, Observer
 from pipeline.project import Project
+from stages.pins import to_json
 
-Verdict = Literal["same digest", "same rows", "different", "undecided"]
+Verdict = Literal["same digest", "same request", "same rows", "different", "undecided"]
 Change = Literal["only in A", "only in B", "other content", "renamed", "other order", "other files"]
 
 
@@ -41,7 +44,7 @@ class StagePlace(msgspec.Struct):
 
 class Compared(msgspec.Struct):
     name: str
-    digest: str
+    digest: str | None  # None where no lock describes it
     built: bool
 
 
@@ -67,14 +70,14 @@ def _pair_sources(a: Side, b: Side) -> dict[str, str]:
 
 def _settings(a: Side, b: Side, pairs: dict[str, str]) -> list[Setting]:
     def comparable(side: Side, names: dict[str, str]) -> dict[str, Any]:
-        request = side.lock.request
-        sources = {names.get(name, name): table for name, table in request["sources"].items()}
-        tokenizer = request.get("tokenizer", {}) | (msgspec.to_builtins(side.lock.tokenizer) or {})
-        mix = {str(place): entry for place, entry in enumerate(request["arm"]["mix"])}
+        request = side.lock.request if side.lock else side.declared.request()
+        tokenizer = request.get("tokenizer", {}) | {"name": side.declared.arm.tokenizer, "files": side.tokenizer_files}
+        if a.lock and b.lock and side.lock and side.lock.tokenizer:
+            tokenizer["canary"] = side.lock.tokenizer.canary
         return request["arm"] | {
-            "mix": mix,
-            "sources": sources,
-            "tokenizer": {"name": side.declared.arm.tokenizer} | tokenizer,
+            "mix": {str(place): entry for place, entry in enumerate(request["arm"]["mix"])},
+            "sources": {names.get(name, name): table for name, table in request["sources"].items()},
+            "tokenizer": tokenizer,
         }
 
     return [Setting(*difference) for difference in differences(comparable(a, {}), comparable(b, pairs))]
@@ -97,47 +100,72 @@ def _file_changes(ours: list[ListedFile], theirs: list[ListedFile]) -> Iterator[
 
 def _inputs(a: Side, b: Side, pairs: dict[str, str]) -> Iterator[InputChange]:
     for theirs, ours in pairs.items():
-        if a.lock.sources[ours].inputs == b.lock.sources[theirs].inputs:
-            continue
-        old, new = a.input_list(ours), b.input_list(theirs)
-        if old is None or new is None:  # a lock file that came without its lists
-            yield InputChange(ours, None, "other files")
+        old, new = a.inputs[ours], b.inputs[theirs]
+        if isinstance(old, str) or isinstance(new, str):  # a lock file that came without its lists
+            if _list_digest(old) != _list_digest(new):
+                yield InputChange(ours, None, "other files")
             continue
         for role in ("files", "validation", "exclude"):
             yield from (InputChange(ours, *change) for change in _file_changes(getattr(old, role), getattr(new, role)))
-    yield from (InputChange(name, None, "only in A") for name in a.lock.sources if name not in pairs.values())
-    yield from (InputChange(name, None, "only in B") for name in b.lock.sources if name not in pairs)
+    yield from (InputChange(name, None, "only in A") for name in a.inputs if name not in pairs.values())
+    yield from (InputChange(name, None, "only in B") for name in b.inputs if name not in pairs)
+
+
+def _list_digest(listing: InputList | str) -> str:
+    return listing if isinstance(listing, str) else list_digest(to_json(listing))
 
 
 def _first_stage(a: Side, b: Side, pairs: dict[str, str]) -> StagePlace | None:
-    ours = {stage.place: stage.manifest for stage in a.lock.stages}
-    theirs = {(s.stage, s.source and pairs.get(s.source, s.source)): s.manifest for s in b.lock.stages}
-    for stage in ("tokens", "windows", "tiers", "streams", "epochs"):
+    """By what was built if both have locks, and else by what would be. A stream's last stage is its draws."""
+
+    def stages(side: Side, names: dict[str, str]) -> dict[Place, Any]:
+        arm = side.declared.arm
+        pinned = a.lock and b.lock and side.lock
+        found: dict[Place, Any] = (
+            {stage.place: stage.manifest for stage in pinned.stages} if pinned else side.stage_requests()
+        )
+        mix = [names.get(entry.source, entry.source) for entry in arm.mix]
+        if side.declared.is_stream:
+            weights = [entry.weight for entry in arm.mix]
+            found["draws", None] = (
+                mix,
+                weights,
+                arm.context,
+                arm.seed,
+                "aligned" if arm.aligned else arm.sampler_version,
+            )
+        else:
+            found["epochs", None] = mix, found.get(("epochs", None))
+        return {(stage, source and names.get(source, source)): value for (stage, source), value in found.items()}
+
+    ours, theirs = stages(a, {}), stages(b, pairs)
+    for stage in ("tokens", "windows", "tiers", "streams", "epochs", "draws"):
         for place in ours | theirs:
             if place[0] == stage and ours.get(place) != theirs.get(place):
                 return StagePlace(*place)
     return None
 
 
-def _size(side: Side) -> tuple[int, int, int]:
+def _size(lock: Lock) -> tuple[int, int, int]:
     """What a lock alone tells of the rows: their number and targets, or a stream's row length."""
-    epochs = side.lock.epochs
-    windows, targets = sum(epoch.windows for epoch in epochs), sum(sum(epoch.targets.values()) for epoch in epochs)
-    return windows, targets, side.declared.arm.context if side.declared.is_stream else 0
+    windows, targets = sum(e.windows for e in lock.epochs), sum(sum(e.targets.values()) for e in lock.epochs)
+    return windows, targets, 0 if lock.epochs else lock.request["arm"]["context"]
 
 
 def diff(project: Project | None, name_a: str, name_b: str, observer: Observer = SILENT) -> Diff:
     a, b = open_side(name_a, project, observer), open_side(name_b, project, observer)
     pairs, ours, theirs = _pair_sources(a, b), a.load(observer), b.load(observer)
     result = Diff(
-        a=Compared(a.name, a.lock.digest, ours is not None),
-        b=Compared(b.name, b.lock.digest, theirs is not None),
+        a=Compared(a.name, a.lock.digest if a.lock else None, ours is not None),
+        b=Compared(b.name, b.lock.digest if b.lock else None, theirs is not None),
         settings=_settings(a, b, pairs),
         inputs=list(_inputs(a, b, pairs)),
         first_stage=_first_stage(a, b, pairs),
         documents=overlap(ours, theirs) if ours and theirs else None,
     )
-    if a.lock.digest == b.lock.digest:
+    if a.lock is None or b.lock is None:
+        result.verdict = "undecided" if result.first_stage else "same request"
+    elif a.lock.digest == b.lock.digest:
         result.verdict = "same digest"
     elif isinstance(ours, Arm) and isinstance(theirs, Arm):
         with observer.task("comparing", "rows") as progress:
@@ -148,7 +176,7 @@ def diff(project: Project | None, name_a: str, name_b: str, observer: Observer =
             result.verdict = "same rows"
         else:
             result.first_difference = where_streams_part(ours, theirs)
-    elif _size(a) == _size(b):
+    elif _size(a.lock) == _size(b.lock):
         result.verdict = "undecided"
-    result.same = result.verdict in ("same digest", "same rows")
+    result.same = result.verdict.startswith("same")
     return result

@@ -26,7 +26,7 @@ def bytes_under(path: Path) -> int:
 def _likely_shards(project: Project, lock: Lock, source: str) -> Iterator[str]:
     """Where the manifest that lists them is gone: every shard that this tokenizer made from one of these files."""
     listing = read_input_list(project, lock.sources[source].inputs) if source in lock.sources else None
-    files = listing and {file.sha256 for file in (*listing.files, *listing.validation)}
+    files = {file.sha256 for file in (*listing.files, *listing.validation)} if listing else None
     for key in project.store.keys("shards"):
         if shard := project.store.read("shards", key):
             tokenizer = shard.manifest.request.get("tokenizer")

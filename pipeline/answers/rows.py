@@ -134,7 +134,7 @@ def _drawn_rows(arm: StreamArm, step: int, batch_size: int, rank: int, micro: in
             offset=offset,
             targets=arm.context,
             tokens=tokens,
-            text=documents.encoder and documents.encoder.decode(tokens, special=True),
+            text=documents.encoder.decode(tokens, special=True) if documents.encoder else None,
             documents=origins,
         )
 

@@ -1,23 +1,30 @@
-"""One side of a `diff`: a lock, with its input lists and artifacts where those can be found."""
+"""One side of a `diff`: a lock, or an arm that no lock describes as recipe and inputs now have it. Nothing is built."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from pipeline import requests
+from pipeline.artifacts import Place
 from pipeline.data.arm import Arm
 from pipeline.data.open import load_arm
 from pipeline.data.stream import StreamArm
 from pipeline.digests import Digests
-from pipeline.findings import check_artifacts, lock_edits, recipe_changes
-from pipeline.inputs import InputList, read_input_list
-from pipeline.lock import Lock, read_lock_file
+from pipeline.findings import check_artifacts, lock_edits, source_changes
+from pipeline.inputs import InputList, ListedFile, SourceInputs, find_inputs, read_input_list
+from pipeline.lock import Lock, read_lock, read_lock_file
 from pipeline.observer import Observer
-from pipeline.opened import OpenedArm, require_lock
+from pipeline.opened import OpenedArm
 from pipeline.project import RECIPE, Project
 from pipeline.recipe.declared import Declared
+from pipeline.recipe.globs import Roots
 from pipeline.recipe.schema import ArmSettings, Source, TokenizerSettings
 from stages.errors import InputError
+from stages.inputs import InputFile
+from stages.pins import Pin
+from stages.tokenizer import hash_tokenizer
 
 
 class _Request(msgspec.Struct):
@@ -26,19 +33,28 @@ class _Request(msgspec.Struct):
     tokenizer: TokenizerSettings | None = None
 
 
+def _by_name_and_digest(listing: InputList) -> SourceInputs:
+    """Enough for a request, though not to read them."""
+
+    def files(listed: list[ListedFile]) -> list[InputFile]:
+        return [InputFile(file.name, Path(file.name), Pin(file.size, file.sha256), "") for file in listed]
+
+    return SourceInputs(files(listing.files), files(listing.validation), files(listing.exclude), Roots([]), [])
+
+
 @dataclass(frozen=True)
 class Side:
     name: str  # as it was given
-    lock: Lock
-    declared: Declared  # as the lock has it, whatever the recipe now says
-    projects: list[Project]  # where to look for what the lock pins
-
-    def input_list(self, source: str) -> InputList | None:
-        lists = (read_input_list(project, self.lock.sources[source].inputs) for project in self.projects)
-        return next(filter(None, lists), None)
+    declared: Declared
+    lock: Lock | None
+    tokenizer_files: dict[str, str]
+    inputs: dict[str, InputList | str]  # by source: its list, or that list's digest where it cannot be found
+    projects: list[Project]  # where to look for artifacts
 
     def load(self, observer: Observer) -> Arm | StreamArm | None:
-        """None unless all its artifacts are here and whole."""
+        """None unless it has a lock, and all its artifacts are here and whole."""
+        if self.lock is None:
+            return None
         for project in self.projects:
             digests = Digests(project.store, observer=observer)
             artifacts, findings = check_artifacts(project, self.lock, digests)
@@ -50,32 +66,77 @@ class Side:
             return load_arm(OpenedArm(project, self.declared, self.lock, artifacts))
         return None
 
+    def stage_requests(self) -> dict[Place, Any]:
+        """What each stage would be asked to do. Where these are equal for two sides, so is all that they build."""
+        declared, arm = self.declared, self.declared.arm
+        tokenizer = declared.tokenizer and (self.tokenizer_files, declared.tokenizer.bos, declared.tokenizer.eos)
+        asked: dict[Place, Any] = {}
+        for name, source in declared.sources.items():
+            listing = self.inputs[name]
+            if isinstance(listing, str):
+                asked["tokens", name] = listing
+                continue
+            inputs = _by_name_and_digest(listing)
+            content = [file.pin for file in inputs.files + inputs.validation]
+            asked["tokens", name] = requests.tokens_request(source, inputs, None), tokenizer, content
+            asked["tiers", name] = requests.tiers_request(source, inputs), [file.pin for file in inputs.exclude]
+            if declared.is_stream:
+                asked["streams", name] = requests.streams_request(declared, name)
+            else:
+                asked["windows", name] = requests.windows_request(source, arm.context)
+        if not declared.is_stream:
+            asked["epochs", None] = requests.epochs_request(declared)
+        return asked
 
-def _declared(name: str, lock: Lock) -> Declared:
+
+def _locked_inputs(lock: Lock, source: str, projects: list[Project]) -> InputList | str:
+    digest = lock.sources[source].inputs
+    return next(filter(None, (read_input_list(project, digest) for project in projects)), digest)
+
+
+def _locked_side(name: str, lock: Lock, projects: list[Project]) -> Side:
     try:
         request = msgspec.convert(lock.request, _Request)
         sources = {source: request.sources[source] for source in request.arm.source_names}
-        if sources.keys() != lock.sources.keys():
-            raise ValueError("its sources do not fit its request")
-    except (ValueError, KeyError, msgspec.ValidationError) as error:
-        raise InputError(f"{name} is not a valid lock: {error}.\nRestore it from version control.") from None
-    return Declared(lock.arm, request.arm, sources, request.tokenizer, {})
+        inputs = {source: _locked_inputs(lock, source, projects) for source in sources}
+    except (KeyError, msgspec.ValidationError) as error:
+        cause = f"it lacks the source {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{name} is not a valid lock: {cause}.\nRestore it from version control.") from None
+    declared = Declared(lock.arm, request.arm, sources, request.tokenizer, {})
+    return Side(name, declared, lock, lock.tokenizer.files if lock.tokenizer else {}, inputs, projects)
+
+
+def _arm_side(name: str, project: Project, observer: Observer) -> Side:
+    declared, lock = project.recipe.declare(name), read_lock(project, name)
+    digests = Digests(project.store, observer=observer)
+    # Where inputs are not on this machine, the lock's word for them will do.
+    found = find_inputs(
+        project, declared, digests, allow_absent=lock is not None and lock.sources.keys() >= declared.sources.keys()
+    )
+    changes = source_changes(project, lock, declared, found, digests) if lock else []
+    digests.save()
+    if lock and all(change.kind == "absent" for change in changes):
+        return _locked_side(name, lock, [project])
+    if lock:
+        observer.note(f"`{name}` has moved away from its lock, and is compared as it now stands.")
+    inputs = {
+        source: _locked_inputs(lock, source, [project]) if lock and files.absent else files.listing
+        for source, files in found.items()
+    }
+    spec = declared.tokenizer_spec(project.root)
+    return Side(name, declared, None, hash_tokenizer(spec) if spec else {}, inputs, [project])
 
 
 def open_side(name: str, project: Project | None, observer: Observer) -> Side:
-    """An arm of the project stands for its lock. A lock file in another project is looked up there too."""
+    """A lock file in another project's `manifests/locks/` is looked up there too."""
     path, projects = Path(name), [project] if project else []
     if project and name in project.recipe.arms:
-        lock = require_lock(project, name)
-        if recipe_changes(lock, project.recipe.declare(name)):
-            observer.warn(f"The recipe of `{name}` has moved away from its lock. It is the lock that is compared.")
-    elif path.exists() and not path.is_dir():
-        lock = read_lock_file(path)
-        projects += [Project(home) for home in path.absolute().parents[2:3] if (home / RECIPE).is_file()]
-    elif project and (project.root / path).is_file():
-        lock = read_lock_file(project.root / path)
-    else:
-        if project and "/" not in name and path.suffix != ".json":
-            project.recipe.declare(name)  # raises, with the nearest name
-        raise InputError(f"There is no file {name}.\nGive a lock file, or an arm's name from inside its project.")
-    return Side(name, lock, _declared(name, lock), projects)
+        return _arm_side(name, project, observer)
+    if project and not path.exists():
+        path = project.root / path
+    if path.exists() and not path.is_dir():
+        homes = [Project(home) for home in path.absolute().parents[2:3] if (home / RECIPE).is_file()]
+        return _locked_side(name, read_lock_file(path), projects + homes)
+    if project and "/" not in name and path.suffix != ".json":
+        project.recipe.declare(name)  # raises, with the nearest name
+    raise InputError(f"There is no file {name}.\nGive a lock file, or an arm's name from inside its project.")

@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 _MOST_INPUTS_SHOWN = 20
 _VERDICTS = {
     "same digest": "They train on the same data: their digests are equal.",
+    "same request": "They train on the same data: every stage has the same settings and inputs in both.",
     "same rows": "They train on the same data: their digests differ, but they have the same rows in the same order.",
     "different": "They do not train on the same data.",
-    "undecided": "Their digests differ. Whether their rows do shows only when both are built.",
+    "undecided": "They are not built in the same way. Prepare both to compare their documents and rows.",
 }
 
 
@@ -59,7 +60,8 @@ def _parting(parting: "Parting") -> str:
 
 def _render(result: "Diff") -> None:
     for label, side in (("A", result.a), ("B", result.b)):
-        say(f"{label}  {side.digest[:12]}  {side.name}{'' if side.built else '  (not built here, or damaged)'}")
+        remark = "  (not built here, or damaged)" if side.digest and not side.built else ""
+        say(f"{label}  {side.digest or 'not locked':12.12}  {side.name}{remark}")
     say()
     if result.settings:
         print_table(["setting", "A", "B"], [(row.key, _value(row.a), _value(row.b)) for row in result.settings])
