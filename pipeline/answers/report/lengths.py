@@ -7,8 +7,7 @@ from stages.shards import Shard
 
 BLOCK = 4096  # sequences
 MOST_BLOCKS = 512
-# Each bin ends at a power of two or halfway between two.
-_UPPER_EDGES = np.unique([edge << power >> 1 for power in range(1, 40) for edge in (2, 3)])
+_UPPER_EDGES = np.unique([round(2 ** (half / 2)) for half in range(80)])  # two bins for each doubling
 
 
 class Bin(msgspec.Struct):
@@ -50,4 +49,5 @@ def lengths_of(shards: list[Shard]) -> Lengths | None:
     counts, edges = np.bincount(_UPPER_EDGES.searchsorted(lengths)).tolist(), [0, *_UPPER_EDGES.tolist()]
     first = int(np.flatnonzero(counts)[0])
     bins = [Bin(edges[at] + 1, edges[at + 1], counts[at]) for at in range(first, len(counts))]
-    return Lengths(len(lengths), *map(int, np.quantile(lengths, [0.5, 0.99, 1], method="inverted_cdf")), bins)
+    median, percentile_99, longest = map(int, np.quantile(lengths, [0.5, 0.99, 1], method="inverted_cdf"))
+    return Lengths(len(lengths), median, percentile_99, longest, bins)

@@ -93,7 +93,9 @@ def _source(card: Card, name: str, place: int) -> Iterator[Block]:
         documents = "" if raw else f"{counts['validation_documents']:,} documents, "
         facts["Validation files"] = f"{documents}{held_out:,} tokens"
     if source.left_out:
-        facts["Left out"] = ", ".join(f"{why.replace('_', ' ')}: {count:,}" for why, count in source.left_out.items())
+        facts["Left out or cut"] = ", ".join(
+            f"{why.replace('_', ' ')}: {count:,}" for why, count in source.left_out.items()
+        )
     yield Facts(facts)
     if source.tiers:
         yield Table(
