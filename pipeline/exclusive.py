@@ -9,7 +9,7 @@ from stages.store import Store
 
 @contextmanager
 def exclusive(store: Store, observer: Observer) -> Iterator[None]:
-    """Hold this to add to the store or remove from it. It first clears away what killed builds left."""
+    """Hold this to add to the store or remove from it. It clears away what killed builds and workers left."""
     from filelock import FileLock, Timeout
 
     store.root.mkdir(exist_ok=True)
@@ -22,5 +22,6 @@ def exclusive(store: Store, observer: Observer) -> Iterator[None]:
     try:
         store.clear_tmp()
         yield
+        store.clear_tmp()
     finally:
         lock.release()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.nodes import Cluster, Network, wait_until_up
+from tests.cluster.nodes import Cluster, Network
 from tests.faults.builds import Gate
 from tests.faults.conftest import clean, gate, linux_only, wide
 
@@ -24,5 +24,4 @@ def network():
 def cluster(network):
     cluster = Cluster(network, Gate(network.folder / "gate"))
     with cluster.head:
-        wait_until_up(cluster.head)
         yield cluster

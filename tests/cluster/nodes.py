@@ -3,7 +3,7 @@
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tests.faults.builds import PIPELINE, Job, wait_for
@@ -48,6 +48,7 @@ class Network(ExitStack):
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "200",
+            "RAY_worker_register_timeout_seconds": "600",
         }
         if (
             subprocess.run("unshare -n ip link set lo up && nsenter -V", shell=True, capture_output=True).returncode
@@ -61,18 +62,23 @@ class Network(ExitStack):
     def run(self, command, folder, environment):
         return Job([*self.prefix, *command], folder, {"RAY_TMPDIR": str(self.folder)} | environment)
 
+    @contextmanager
     def start_node(self, options, environment, wrapper=()):
+        """Ray gives a node a fixed 30 seconds to start, which an overloaded machine can miss."""
         command = [*wrapper, sys.executable, "-c", RAY, "start", *NODE_OPTIONS, *options]
-        return self.run(command, self.folder, self.ray_environment | {"PYTHONUNBUFFERED": "1"} | environment)
+        for _ in range(3):
+            with self.run(command, self.folder, self.ray_environment | {"PYTHONUNBUFFERED": "1"} | environment) as node:
+                wait_for(lambda: "Ray runtime started" in node.out or node.poll() is not None)
+                if node.returncode is None:
+                    yield node
+                    return
+                failure = node.describe()
+        raise AssertionError(failure)
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
-
-
-def wait_until_up(node):
-    wait_for(lambda: "Ray runtime started" in node.out, node)
 
 
 def listening_addresses(job):

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.nodes import wait_until_up
 from tests.faults.builds import assert_only_whole_artifacts, assert_resumes, shard_keys, snapshot, wait_for
 from tests.projects import cli
 
@@ -18,8 +17,7 @@ def error_of(job, status):
 
 def test_both_nodes_build_and_verify(cluster, wide, clean, gate):
     before = len(cluster.gate.log())
-    with cluster.add_node(gate.environment) as node:
-        wait_until_up(node)
+    with cluster.add_node(gate.environment):
         with cluster.pipeline(wide, "prepare", "--all", "--json") as job:
             assert len(json.loads(job.finish().out)["arms"]) == 3
         assert snapshot(wide) == clean
@@ -37,12 +35,10 @@ def test_both_nodes_build_and_verify(cluster, wide, clean, gate):
 def test_a_node_is_killed_in_mid_build(cluster, wide, clean, gate):
     before = len(cluster.gate.log())
     gate.close(after=1)
-    with cluster.add_node(gate.environment) as node:
-        wait_until_up(node)
-        with cluster.pipeline(wide, "prepare", "--all", "--json") as job:
-            wait_for(gate.held, job)
-            node.kill_all()
-            assert len(json.loads(job.finish().out)["arms"]) == 3
+    with cluster.add_node(gate.environment) as node, cluster.pipeline(wide, "prepare", "--all", "--json") as job:
+        wait_for(gate.held, job)
+        node.kill_all()
+        assert len(json.loads(job.finish().out)["arms"]) == 3
     assert gate.log()[-1] in cluster.gate.log()[before:]
     assert snapshot(wide) == clean
 
@@ -73,7 +69,5 @@ def test_a_node_that_cannot_see_the_project_is_refused(cluster, wide):
     if not cluster.network.prefix:
         pytest.skip("needs the right to make namespaces")
     hide_project = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', wide]
-    with cluster.add_node({}, hide_project) as node:
-        wait_until_up(node)
-        with cluster.pipeline(wide, "prepare", "--all", "--json") as job:
-            assert f"cannot see {wide / 'artifacts'}." in error_of(job, 2)
+    with cluster.add_node({}, hide_project), cluster.pipeline(wide, "prepare", "--all", "--json") as job:
+        assert f"cannot see {wide / 'artifacts'}." in error_of(job, 2)

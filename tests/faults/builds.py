@@ -110,7 +110,7 @@ class Job(subprocess.Popen):
     def __init__(self, command, folder, environment):
         self._out, self._err = (tempfile.NamedTemporaryFile("w") for _ in range(2))  # noqa: SIM115
         super().__init__(
-            list(map(str, command)),
+            ["env", "--default-signal=INT", *map(str, command)],  # a shell's background jobs ignore it
             cwd=folder,
             env=os.environ | environment,
             stdin=subprocess.DEVNULL,
