@@ -31,8 +31,9 @@ def test_the_loss_jumps_where_the_page_says(golden, tmp_path):
     assert (rises.argmax() + 1, round(rises.max())) == (38, 1)
 
 
-def test_the_document_can_be_excluded(golden, tmp_path):
+def test_the_document_can_be_excluded(golden, tmp_path, monkeypatch):
     root = shutil.copytree(golden, tmp_path / "copy", symlinks=True)
+    monkeypatch.chdir(root)
     row = cli(root, "show", "12k-ep20", "--position", 154, "--json").json
     record = pq.read_table(root / row["file"], columns=["id", "text"]).slice(row["record"], 1).to_pylist()[0]
     assert record["id"] == row["id"] and row["text"] in record["text"]
