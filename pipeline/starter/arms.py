@@ -43,7 +43,7 @@ def _add_pools(web: Draft, excerpt: Excerpt, observer: Observer) -> dict[str, fl
     """Returns each pool's bytes."""
     sizes, probe = sizing.choose_pools(web.source, excerpt)
     pools = {"share": sizing.POOL_SHARE, "divisors": {name: sizing.DIVISORS[name] for name in sizes}}
-    web.suggest("pools", pools | ({"probe": probe} if probe else {}), "P1 is 56% of the text")
+    web.suggest("pools", pools | ({"probe": probe} if probe else {}), "P1 is 56% of the text; the others nest in it")
     if empty := [name for name in sizing.DIVISORS if name not in sizes]:
         observer.warn(f"`web` has too few documents to fill {' and '.join(empty)}, so their arms are left out.")
     return sizes

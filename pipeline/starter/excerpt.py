@@ -1,7 +1,7 @@
 """A bounded, deterministic look at a source through the real readers, to size a recipe and train a tokenizer.
 
 It reads about `READ_BYTES` of text at most, from the starts of files in a fixed shuffled order. Of those documents it
-keeps a few numbers each, and the text of the ones whose ids hash lowest, `KEPT_BYTES` in all.
+keeps a few numbers each, and the text of the ones whose ids hash lowest, `room` bytes in all.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,7 +24,6 @@ from stages.readers.settings import resolve
 from stages.where import JudgePart
 
 READ_BYTES = 64 << 20
-KEPT_BYTES = 8 << 20
 _FEWEST_FILES = 8  # that share `READ_BYTES`, where a source has as many
 _LINE_CHARACTERS = 1000  # SentencePiece passes over a line of more than 4,192 bytes
 
@@ -84,8 +83,9 @@ def _digests(documents: Documents) -> np.ndarray:
 
 
 class _Reading:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, room: int) -> None:
         self.source = source
+        self.room = room
         self.labels = source.labels or Labels()
         self.rows = [np.empty(0, _ROW)]
         self.kept: list[Kept] = []
@@ -108,12 +108,12 @@ class _Reading:
         self.rows.append(rows)
         ranks, digests = h("tokenizer", ids).tolist(), rows["digest"].tolist()
         for place in np.flatnonzero(wanted).tolist():
-            text = pieces.data[starts[place] : ends[place]][:KEPT_BYTES].tobytes()
+            text = pieces.data[starts[place] : ends[place]][: self.room].tobytes()
             example = records.examples[documents.rows[place]] if records.examples else None
             self.kept.append(Kept(ranks[place], digests[place], text, example))
         self.bytes += len(pieces.data)
-        if self.bytes - self.pruned_at > KEPT_BYTES:
-            self.kept, self.pruned_at = lowest(self.kept, KEPT_BYTES), self.bytes
+        if self.bytes - self.pruned_at > self.room:
+            self.kept, self.pruned_at = lowest(self.kept, self.room), self.bytes
 
     def add_files(self, files: dict[str, Path], progress: Callable[[int, int], None]) -> float:
         """Returns the share of their bytes that was read."""
@@ -122,10 +122,10 @@ class _Reading:
         total = unvisited = sum(sizes.values())
         covered = 0.0
         for place in np.argsort(h("tokenizer", (b"%d" % number for number in range(len(names))))):
-            name, room = names[place], READ_BYTES - self.bytes
-            if room <= 0:
+            name, left = names[place], READ_BYTES - self.bytes
+            if left <= 0:
                 break
-            stop = self.bytes + max(room // _FEWEST_FILES, room * sizes[name] // max(unvisited, 1))
+            stop = self.bytes + max(left // _FEWEST_FILES, left * sizes[name] // max(unvisited, 1))
             for part in parts_of(name, files[name], self.source):
                 self.add_part(part)
                 progress(int(covered + part.progress * sizes[name]), total)
@@ -136,8 +136,8 @@ class _Reading:
         return covered / total if covered else 1.0
 
 
-def read_excerpt(name: str, source: Source, root: Path, observer: Observer) -> Excerpt:
-    reading = _Reading(source)
+def read_excerpt(name: str, source: Source, root: Path, room: int, observer: Observer) -> Excerpt:
+    reading = _Reading(source, room)
     try:
         with observer.task(f"reading {name}", "bytes") as progress:
             coverage = reading.add_files(files_of(source.files, root), progress)
@@ -152,10 +152,10 @@ def read_excerpt(name: str, source: Source, root: Path, observer: Observer) -> E
         }
     except InputError as error:
         raise InputError(f"Source `{name}`: {error}") from None
-    return Excerpt(np.concatenate(reading.rows), lowest(reading.kept, KEPT_BYTES), barred, coverage)
+    return Excerpt(np.concatenate(reading.rows), lowest(reading.kept, room), barred, coverage)
 
 
-def training_lines(excerpts: Sequence[tuple[Source, Excerpt]]) -> list[str]:
+def training_lines(excerpts: Sequence[tuple[Source, Excerpt]], room: int) -> list[str]:
     """Text of no validation document, nor of a copy of one.
 
     Each line comes once: repeated boilerplate would take up pieces, and slows SentencePiece badly.
@@ -166,7 +166,7 @@ def training_lines(excerpts: Sequence[tuple[Source, Excerpt]]) -> list[str]:
     allowed = (document for _, excerpt in excerpts for document in excerpt.kept if document.digest not in barred)
     lines = (
         line[start : start + _LINE_CHARACTERS]
-        for document in lowest(allowed, KEPT_BYTES)
+        for document in lowest(allowed, room)
         for line in document.text.decode(errors="ignore").split("\n")  # a cut may fall inside a character
         for start in range(0, len(line), _LINE_CHARACTERS)
     )

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 
+import msgspec
+
 from pipeline.recipe.rules import check_licence
 from pipeline.recipe.schema import LICENCE_KEYS, Source
 from stages.errors import InputError
@@ -46,7 +48,7 @@ def settle_licences(sources: Mapping[str, Source], ask: Ask | None) -> dict[str,
                 if answer := ask(f"`{name}`: {question}", last_answers.get(key)).strip():
                     known[key] = last_answers[key] = answer
             if "license" in known:  # refuse it before any more is asked
-                check_licence(name, Source(files=source.files, **dict.fromkeys(LICENCE_KEYS, known["license"])))
+                check_licence(name, msgspec.structs.replace(source, **dict.fromkeys(LICENCE_KEYS, known["license"])))
         fields = _completed(known, source.files)
         missing |= set(LICENCE_KEYS) - set(fields)
         settled[name] = {key: fields.get(key, "") for key in LICENCE_KEYS}

@@ -20,11 +20,12 @@ from pipeline.starter.places import rebase, widen_folder
 from pipeline.starter.ready_made import FOLDER, NewTokenizer, from_disk, from_path_or_hub
 from pipeline.starter.request import Request
 from pipeline.starter.toml_text import table
-from pipeline.starter.unigram import train_nearest
+from pipeline.starter.unigram import bytes_to_train, train_nearest
 from stages.errors import InputError
 from stages.pins import FORMAT
 
 _VOCABULARIES = {"12k": 12288, "8k": 8192}
+_ROOM = bytes_to_train(_VOCABULARIES["12k"])
 _TINY_BELOW_BYTES = 100_000_000
 
 
@@ -45,12 +46,13 @@ def _survey(draft: Draft, text_unit: str, observer: Observer) -> Excerpt:
             found = look(draft, text_unit)
         except InputError as error:
             raise InputError(f"Source `{draft.name}`: {error}") from None
-        excerpt = read_excerpt(draft.name, draft.source, draft.base, observer)
+        excerpt = read_excerpt(draft.name, draft.source, draft.base, _ROOM, observer)
     except InputError as error:
         raise InputError(f"{error}\n`init` takes a source's keys as `--set {draft.name}.KEY=VALUE`.") from None
     count, characters = len(excerpt.rows) / excerpt.coverage, excerpt.rows["characters"].sum() / excerpt.coverage
     about = "about " * (excerpt.coverage < 1)
-    observer.note(f"{draft.name}: {found}; {about}{count:,.0f} documents, {characters:,.0f} characters")
+    noun = "document" if count == 1 else "documents"
+    observer.note(f"{draft.name}: {found}; {about}{count:,.0f} {noun}, {characters:,.0f} characters")
     if validation := sizing.choose_validation(excerpt):
         kind = "share" if isinstance(validation, float) else "number"
         draft.suggest("validation", validation, f"this {kind} of documents is never trained on")
@@ -140,7 +142,7 @@ def own_project(request: Request, ask: Ask | None, scratch: Path, observer: Obse
         text_unit = "document" if request.registry or "instruct" in request.globs else "paragraph"
         excerpts = {draft.name: _survey(draft, text_unit, observer) for draft in drafts}
         surveyed = [(draft.source, excerpts[draft.name]) for draft in drafts]
-        tokenizers = tokenizers or _train(training_lines(surveyed), untrained, scratch, observer)
+        tokenizers = tokenizers or _train(training_lines(surveyed, _ROOM), untrained, scratch, observer)
         plan = plan_arms(drafts, excerpts, tokenizers, observer, with_full=not untrained)
         size = sum(sizing.training_bytes(*pair) for pair in surveyed)
 

@@ -67,6 +67,13 @@ def measure(name: str, source: Source, excerpt: Excerpt, encoder: Encoder) -> Me
     if source.unit != "example":
         texts = [document.text.decode(errors="ignore") for document in sample]
         pieces = texts if source.unit == "document" else [line for text in texts for line in text.split("\n") if line]
+        if source.unit != "document" and encoder.drops_meta_space:
+            pieces = [piece for piece in pieces if "\u2581" not in piece]
+        if not pieces:
+            raise InputError(
+                f"Every line of `{name}` holds U+2581, so SentencePiece would drop them all.\n"
+                "Give text that is not tokenized yet."
+            )
         return Measure(sum(len(document.text) for document in sample), encoder.encode(Spans.of(pieces))[1], None)
     sample = excerpt.kept[: len(sample)]  # an example is never cut
     examples = [document.example for document in sample if document.example]

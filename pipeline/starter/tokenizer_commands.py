@@ -15,7 +15,7 @@ from pipeline.starter.excerpt import read_excerpt, training_lines
 from pipeline.starter.new_files import refuse_existing, write_new
 from pipeline.starter.ready_made import FOLDER, from_hub
 from pipeline.starter.toml_text import table
-from pipeline.starter.unigram import train_nearest
+from pipeline.starter.unigram import bytes_to_train, train_nearest
 from stages.durable import replace_file
 from stages.errors import InputError, nearest
 
@@ -81,7 +81,9 @@ def train_tokenizer(project: Project, name: str, size: int, source_names: Sequen
     if place.lower().endswith(".json"):
         raise InputError(f"The recipe has `{name}` as {place}, which is no SentencePiece model.\nChoose another name.")
     sources = _text_sources(project, source_names)
-    lines = training_lines([(s, read_excerpt(key, s, project.root, observer)) for key, s in sources.items()])
+    room = bytes_to_train(size)
+    excerpts = [(source, read_excerpt(key, source, project.root, room, observer)) for key, source in sources.items()]
+    lines = training_lines(excerpts, room)
     observer.note(f"Training on {sum(map(len, lines)):,} characters of {', '.join(sources)}.")
     with observer.task(f"training {name}", "pieces"):
         model = train_nearest(lines, size)

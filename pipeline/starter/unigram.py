@@ -3,13 +3,14 @@
 import io
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sentencepiece
 
 from stages.errors import InputError
 
 _THREADS = 4  # the model depends on the thread count, so that is not left to the machine
+_LARGE_BYTES = 2_500_000
 _RESERVED_PIECES = 260  # four special tokens and the bytes
 
 
@@ -18,8 +19,18 @@ class Model(NamedTuple):
     size: int
 
 
+def bytes_to_train(size: int) -> int:
+    """Enough text for that many pieces. Each megabyte of Chinese costs SentencePiece several seconds."""
+    return min(32 << 20, max(4 << 20, 320 * size))
+
+
 def _train(lines: Sequence[str], size: int) -> bytes:
     """Text and model stay in memory, or SentencePiece would save their paths in the model."""
+    # Fewer candidates, pruned faster, save over half of the time. On little text they could leave too few pieces.
+    is_large = sum(len(line.encode()) for line in lines) > _LARGE_BYTES
+    haste: dict[str, Any] = (
+        {"seed_sentencepiece_size": max(8 * size, 100_000), "shrinking_factor": 0.6} if is_large else {}
+    )
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(lines),
@@ -37,6 +48,7 @@ def _train(lines: Sequence[str], size: int) -> bytes:
         eos_id=3,
         num_threads=_THREADS,
         minloglevel=2,
+        **haste,
     )
     return model.getvalue()
 

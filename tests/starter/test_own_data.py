@@ -140,6 +140,7 @@ def test_a_project_in_the_folder_of_its_data_keeps_what_is_there(here):
         (["--web", "chat.jsonl", *DECLARED], "--chat"),
         (["--instruct", "web", *DECLARED], "--web"),
         (["--web", "empty.jsonl", *DECLARED], "no document"),
+        (["--web", "pieces.txt", *SMALL], "U+2581"),
         (["--web", "broken.jsonl", *DECLARED], "line 2"),
         (["--instruct", "unanswered.jsonl", *SMALL], "no supervised target"),
         (["--web", "web", *DECLARED, "--tokenizer", "absent.model"], "does not exist"),
@@ -152,6 +153,7 @@ def test_a_project_in_the_folder_of_its_data_keeps_what_is_there(here):
     ],
 )
 def test_a_refusal_names_the_cause_and_leaves_nothing(here, arguments, words):
+    (here / "pieces.txt").write_text("▁a ▁river\n", encoding="utf-8")
     (here / "empty.jsonl").write_text("")
     (here / "broken.jsonl").write_text('{"text": "a"}\n{"text": \n')
     write_jsonl(here / "unanswered.jsonl", [["only the user speaks"]])

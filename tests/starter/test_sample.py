@@ -54,7 +54,7 @@ def test_the_standard_arms(name, pieces, pool, epochs, seed):
     assert all("synthetic" in source.origin for source in declared.sources.values())
 
 
-@pytest.mark.parametrize("name", ["manifests/recipe.toml", "data/chat.jsonl", "manifests/tokenizers/8k.model"])
+@pytest.mark.parametrize("name", ["manifests/recipe.toml", "data/chat.jsonl"])
 def test_init_overwrites_nothing(tmp_path, name):
     (tmp_path / name).parent.mkdir(parents=True)
     (tmp_path / name).write_bytes(b"mine")

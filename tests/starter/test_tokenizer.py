@@ -16,10 +16,10 @@ def validation_hash(id):
     return int.from_bytes(hashlib.sha256(b"validation\0" + id.encode()).digest()[:8], "big")
 
 
-def lines_of(root, name):
+def lines_of(root, name, room=1 << 20):
     source = Project(root).recipe.sources[name]
-    found = excerpt.read_excerpt(name, source, root, SILENT)
-    return found, excerpt.training_lines([(source, found)])
+    found = excerpt.read_excerpt(name, source, root, room, SILENT)
+    return found, excerpt.training_lines([(source, found)], room)
 
 
 def numbered_project(root, keys, files=1):
@@ -94,8 +94,7 @@ def test_only_training_documents_are_trained_on(tmp_path, keys, left_out):
 
 def test_a_large_source_is_read_and_kept_in_part(tmp_path, monkeypatch):
     monkeypatch.setattr(excerpt, "READ_BYTES", 1800)
-    monkeypatch.setattr(excerpt, "KEPT_BYTES", 900)
-    found, lines = lines_of(numbered_project(tmp_path, "validation = 100", files=20), "own")
+    found, lines = lines_of(numbered_project(tmp_path, "validation = 100", files=20), "own", room=900)
     assert len(found.rows) < 250
     assert len(found.rows) / found.coverage == pytest.approx(400, rel=0.05)
     assert 0 < sum(map(len, lines)) <= 900
