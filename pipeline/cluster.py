@@ -1,7 +1,7 @@
 """The Ray executor: the same ordered map over the same tasks, on a cluster that shares the project folder.
 
 Workers read the inputs and write the shards and maps themselves, and send back only manifests, counts and hashes.
-Joining a cluster takes a second or two, and starting a local one about five.
+Joining or starting a cluster takes some seconds.
 """
 
 import logging
