@@ -1,18 +1,17 @@
 """Is repeated text worse than fresh text? Three fresh seeds, 5 epochs and 20 epochs, with the tiny preset.
 
-    python bench/experiment.py --out /tmp/experiment
-
-All five runs take the same number of steps. An interrupted experiment goes on where it stopped.
+It takes about a quarter of an hour on one core, times `--scale`. With `--keep` it goes on where it was interrupted.
 """
 
-import argparse
 import shutil
-import sys
 from pathlib import Path
 
+from bench.harness import WORK, Bench, check
 from pipeline import open_arm
 from pipeline.cli import run
 
+SHARE = 0.095  # of the web text, in the largest pool
+PROBE = 30  # documents, which the smallest pool must hold
 BATCH_SIZE = 4
 
 ARMS = {  # pool, epochs, seed
@@ -71,42 +70,25 @@ mix = [{{ source = "web", pool = "{pool}" }}, {{ source = "chat", share = 0.05 }
 """
 
 
-def lay_out(root: Path, shared: Path, share: float, probe: int) -> None:
-    (root / "manifests/tokenizers").mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(shared / "golden/12k.model", root / "manifests/tokenizers/12k.model")
-    if not (root / "data").exists():
-        (root / "data").symlink_to(shared.resolve() / "corpus")
+def lay_out(root: Path, bench: Bench) -> None:
+    (root / "manifests/tokenizers").mkdir(parents=True)
+    shutil.copyfile(bench.model, root / "manifests/tokenizers/12k.model")
+    (root / "data").symlink_to(bench.corpus)
+    share, probe = min(1.0, SHARE * bench.scale), max(1, int(PROBE * bench.scale))
     arms = [ARM.format(name=name, pool=pool, epochs=epochs, seed=seed) for name, (pool, epochs, seed) in ARMS.items()]
     recipe = RECIPE.format(share=share, probe=probe, batch_size=BATCH_SIZE) + "".join(arms)
     (root / "manifests/recipe.toml").write_text(recipe, encoding="utf-8")
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--out", type=Path, required=True, help="the folder for the project, its runs and compare.png")
-    parser.add_argument("--shared", type=Path, default=Path(__file__).resolve().parents[2] / "shared")
-    parser.add_argument("--share", type=float, default=0.095, help="of the web text, in the largest pool")
-    parser.add_argument("--probe", type=int, default=30, help="documents, which the smallest pool must hold")
-    options = parser.parse_args()
-    if not (options.shared / "corpus").is_dir():
-        parser.error(f"{options.shared} holds no corpus/. Name the folder that does with --shared.")
+def main(bench: Bench) -> None:
+    root = bench.data(f"experiment-{bench.scale}", lambda folder: lay_out(folder, bench))
 
-    lay_out(options.out, options.shared, options.share, options.probe)
-    root = ["--root", str(options.out)]
-    runs = [str(options.out / "artifacts/runs" / name) for name in ARMS]
-    if status := run([*root, "prepare", "--all"]):
-        return status
+    def command(*words: object) -> None:
+        check(run(["--root", str(root), *map(str, words)]) == 0, f"`{words[0]}` did not succeed")
+
+    command("prepare", "--all")
     # Small pools are only roughly a fifth and a twentieth of the largest, and a longer run would win by its length.
-    steps = min(len(open_arm(name, options.out).batches(BATCH_SIZE, "packed")) for name in ARMS)
-    commands = [
-        *([*root, "train", name, "--steps", str(steps)] for name in ARMS),
-        ["compare", *runs, "--plot", str(options.out / "compare.png")],
-    ]
-    for command in commands:
-        if status := run(command):
-            return status
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    steps = min(len(open_arm(name, root).batches(BATCH_SIZE, "packed")) for name in ARMS)
+    for name in ARMS:
+        command("train", name, "--steps", steps)
+    command("compare", *(root / "artifacts/runs" / name for name in ARMS), "--plot", WORK / "experiment.png")

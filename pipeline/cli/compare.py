@@ -30,7 +30,8 @@ def compare(
 
     if plot and plot.suffix.lower() != ".png":
         raise InputError(f"`--plot {plot}` does not name a PNG file.\nEnd the name in .png.")
-    runs = [locate_run(run, root) for run in runs]
+    # `runs/*` matches the plot of an earlier comparison too.
+    runs = [locate_run(run, root) for run in runs if not (run.suffix == ".png" and run.is_file())] or runs
     comparison = compare(runs)
     require("matplotlib", extra="train", purpose="Drawing the comparison")
     from pipeline.runs.plots import draw_comparison

@@ -36,13 +36,12 @@ def train(
     from pipeline.cli.runs import locate_run
     from pipeline.cli.training_display import TrainingDisplay
     from pipeline.runs.folder import RunFolder
-    from pipeline.runs.settings import check_train_table, parse_assignments
+    from pipeline.runs.settings import parse_assignments
     from pipeline.runs.start import find_origin
     from stages.errors import require
 
     project = open_project(root)
     declared = project.recipe.declare(arm)
-    check_train_table(declared.train, "train")
     flags = {key: value for key, value in (("steps", steps), ("batch_size", batch_size)) if value}
     folder = RunFolder(out or project.store.root / "runs" / arm)
     branch = branch and locate_run(branch, root)

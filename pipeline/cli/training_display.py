@@ -30,7 +30,7 @@ class _Meter:
         speed = sum(step.targets for step in self.recent) / sum(step.seconds for step in self.recent)
         left = timedelta(seconds=round((time.monotonic() - self.started) * (self.steps - done) / (done - self.first)))
         return (
-            f"step {done:,}/{self.steps:,}  loss {record.loss:.4f}  rate {record.learning_rate:.1e}  "
+            f"{done:,}/{self.steps:,} steps  loss {record.loss:.4f}  rate {record.learning_rate:.1e}  "
             f"{speed:,.0f} targets/s  {left} left"
         )
 
@@ -55,9 +55,9 @@ class TrainingDisplay(Display, Watcher):
         from rich.progress import BarColumn, Progress, TextColumn
 
         columns = BarColumn(None), TextColumn("{task.description}")
-        with Progress(
-            *columns, console=console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4
-        ) as bar:
+        screen = console(stderr=True)
+        screen.width -= 3  # the ^C that a terminal echoes would wrap a full line, and leave it behind
+        with Progress(*columns, console=screen, transient=True, redirect_stdout=False, refresh_per_second=4) as bar:
             task = bar.add_task("", completed=done, total=steps)
             yield lambda record: bar.update(task, completed=record.step + 1, description=meter.status(record))
 

@@ -54,7 +54,8 @@ class StreamFeed:
         return [self.arm.batch(step, rank=self.rank, micro=micro, size=self.size) for micro in micros]
 
     def show_command(self, step: int) -> str:
-        return f"pipeline show {shlex.quote(self.arm.name)} --step {step} --batch-size {self.size}"
+        first_part = " --rank 0 --micro 0" if self.size < self.settings.batch_size else ""
+        return f"pipeline show {shlex.quote(self.arm.name)} --step {step} --batch-size {self.size}{first_part}"
 
 
 def open_feed(arm: AnyArm, settings: TrainSettings, rank: int = 0, world_size: int = 1) -> MapFeed | StreamFeed:

@@ -64,7 +64,9 @@ class Saved:
 
     @property
     def run(self) -> "RunFolder":
-        return RunFolder(self.path.resolve().parent.parent)
+        # `model` links to a checkpoint of its own run, but `checkpoints` may link to another disk.
+        path = self.path.parent / self.path.readlink() if self.path.is_symlink() else self.path
+        return RunFolder(Path(os.path.abspath(path)).parent.parent.resolve())
 
     def check_files(self) -> None:
         for name, pin in self.state.files.items():

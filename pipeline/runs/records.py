@@ -1,4 +1,4 @@
-"""What a run stores. These formats are frozen: a later release may add fields, and readers pass over unknown ones."""
+"""What a run stores. These formats are frozen: a change that older releases cannot read takes a new `FORMAT`."""
 
 from typing import Any
 

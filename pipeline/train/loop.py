@@ -79,7 +79,7 @@ class Trainer:
             stopped = False
             while self.state.step < end and not stopped:
                 report(self._step())
-                stopped = self.world.anyone(interruption.number is not None)
+                stopped = self.world.anyone(interruption.number is not None) and self.state.step < self.state.steps
                 if self._at_milestone() and not stopped:
                     self._save()
                     self._evaluate()

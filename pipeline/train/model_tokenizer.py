@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers
 
 from pipeline.runs.feed import AnyArm
 from stages.encoders.base import Encoder
-from stages.encoders.model_file import BYTE, UNKNOWN, parse_model
+from stages.encoders.model_file import BYTE, META_SPACE, UNKNOWN, parse_model
 from stages.encoders.settings import tokenizer_files
 from stages.errors import InputError
 from stages.spans import Spans
@@ -35,8 +35,8 @@ def _converted(path: Path) -> Any:
         )
     pieces = list(zip(model.pieces, model.scores, strict=True))
     tokenizer = Tokenizer(models.Unigram(pieces, model.types.index(UNKNOWN), byte_fallback=BYTE in model.types))
-    tokenizer.normalizer = normalizers.Replace(" ", "\u2581")
-    tokenizer.decoder = decoders.Sequence([decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.normalizer = normalizers.Replace(" ", META_SPACE)
+    tokenizer.decoder = decoders.Sequence([decoders.Replace(META_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()])
     return tokenizer
 
 
