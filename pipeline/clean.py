@@ -19,6 +19,7 @@ from pipeline.answers.disk import LAYOUTS, Needs, bytes_under
 from pipeline.lock import REVISIONS, read_lock_file
 from pipeline.project import Project
 from pipeline.recipe.globs import AbsentError, expand, match
+from pipeline.remote.pull import INCOMING
 from pipeline.scratch import IN_USE, scratch_root
 from stages.durable import replace_file
 from stages.errors import InputError
@@ -97,6 +98,9 @@ def _candidates(store: Store, needed: set[Path]) -> Iterator[tuple[Path, Kind]]:
                 yield folder, "unlocked"
     for draft in _children(store.tmp):
         yield draft, "leftover"
+    for download in _children(store.root / INCOMING):  # a live `pull` would hold the build lock
+        if _KEY.fullmatch(download.name):
+            yield download, "leftover"
     for scratch in _children(scratch_root(store)):
         if scratch.name.startswith("tmp") and _is_abandoned(scratch):
             yield scratch, "leftover"

@@ -26,6 +26,7 @@ def test_it_leaves_just_what_a_fresh_build_would_make(built, tmp_path):
     cli(built, "prepare", "--all", "--update")
     open_arm("main", built).batches(4, layout="packed")
     put(built / "artifacts/tmp/0123456789abcdef/tokens.npy")
+    put(built / "artifacts/incoming" / ("c" * 64))
     put(built / "artifacts/scratch/tmpkilled/windows/file")
     put(built / "artifacts/scratch/tmpkilled" / IN_USE).write_text("")
     os.utime(put(built / "artifacts/.digests.json.0123abcd.tmp"), (0, 0))
