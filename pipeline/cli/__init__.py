@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import importlib.util
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +9,24 @@ from typing import Annotated, Any
 
 import typer
 
+from pipeline.cli import (
+    clean,
+    compare,
+    diff,
+    export,
+    find,
+    init,
+    plan,
+    prepare,
+    pull,
+    push,
+    report,
+    show,
+    status,
+    tokenizer,
+    train,
+    verify,
+)
 from pipeline.cli.options import Root, global_root
 from pipeline.cli.output import print_error, print_json
 from stages.errors import MissingExtraError, PipelineError
@@ -19,12 +36,25 @@ INTERRUPTED = 130
 app = typer.Typer(name="pipeline", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 # In the order of `--help`.
-for (
-    _name
-) in "init prepare verify train status plan show find diff report compare export push pull clean tokenizer".split():
-    if importlib.util.find_spec(f"pipeline.cli.{_name}"):
-        _module = importlib.import_module(f"pipeline.cli.{_name}")
-        app.add_typer(_module.app, name=_name) if _name == "tokenizer" else app.command()(getattr(_module, _name))
+for command in (
+    init.init,
+    prepare.prepare,
+    verify.verify,
+    train.train,
+    status.status,
+    plan.plan,
+    show.show,
+    find.find,
+    diff.diff,
+    report.report,
+    compare.compare,
+    export.export,
+    push.push,
+    pull.pull,
+    clean.clean,
+):
+    app.command(short_help=command.__doc__)(command)
+app.add_typer(tokenizer.app, name="tokenizer")
 
 
 def _print_version(wanted: bool) -> None:
@@ -71,34 +101,34 @@ def run(arguments: Sequence[str]) -> int:
     except PipelineError as error:
         if isinstance(error, MissingExtraError) and (installer := os.environ.get("PIPELINE_INSTALLER")):
             os.execv(installer, [installer, "--with", error.extra, *arguments])  # `run` installs it and starts again
-        message, status = str(error), error.exit_code
+        message, code = str(error), error.exit_code
         if findings := getattr(error, "findings", None):
             details["findings"] = findings
     except OSError as error:
-        message, status = _explain(error), 2
+        message, code = _explain(error), 2
     except Exception as error:
         if not hasattr(error, "format_message"):  # the class of usage errors is not public in every typer release
             raise
-        message, status = error.format_message(), 2
+        message, code = error.format_message(), 2
         if message.startswith("Usage:"):
             print(message, file=sys.stderr)
-            return status
+            return code
         if context := getattr(error, "ctx", None):
             message += f"\nSee `{context.command_path} --help`."
     print_error(message)
     if "--json" in arguments:
         print_json({"error": message, **details})
-    return status
+    return code
 
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # importing numba makes many objects and next to no garbage
-    status = run(sys.argv[1:])
-    if status == INTERRUPTED:
+    code = run(sys.argv[1:])
+    if code == INTERRUPTED:
         # Nothing half written is ever visible, so there is no reason to wait for the tasks that still run.
         print("Interrupted. Finished work is kept.", file=sys.stderr, flush=True)
-        os._exit(status)
+        os._exit(code)
     gc.freeze()  # or the exit would spend a fifth of a second collecting them
-    sys.exit(status)
+    sys.exit(code)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.output import inert
+from pipeline.text import inert
 
 if TYPE_CHECKING:
     from pipeline.answers.documents import Origin

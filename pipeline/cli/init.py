@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from pipeline.cli.options import AsJson, global_root
-from pipeline.cli.output import inert, print_json, say
+from pipeline.cli.output import print_json, say
 from pipeline.cli.progress import Display
+from pipeline.text import inert
 
 
 def _text(flag: str, metavar: str, help: str) -> Any:

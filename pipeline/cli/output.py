@@ -2,22 +2,16 @@
 its control characters are spelled out so that they cannot steer the terminal."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from pipeline.text import CONTROLS, inert
+
 if TYPE_CHECKING:
     from rich.console import Console
-
-# All controls but LF and tab, and the marks that reorder text.
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def inert(text: str) -> str:
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -43,7 +37,7 @@ def print_error(message: str) -> None:
 
 def print_json(value: Any) -> None:
     text = json.dumps(msgspec.to_builtins(value), indent=1, ensure_ascii=(sys.stdout.encoding or "").lower() != "utf-8")
-    print(_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+    print(CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from pipeline.cli.output import console, inert, say, size
+from pipeline.cli.output import console, say, size
 from pipeline.observer import Observer
+from pipeline.text import inert
 
 _LOG_EVERY_SECONDS = 20
 

@@ -4,13 +4,6 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote
 
-# Controls, and the marks that reorder text, would hide or disguise what is there.
-_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def visible(text: str) -> str:
-    return _UNSEEN.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
 
 @dataclass(frozen=True)
 class Link:

@@ -6,9 +6,10 @@ from importlib.resources import files
 
 import jinja2
 
-from pipeline.answers.report.blocks import Bars, visible
+from pipeline.answers.report.blocks import Bars
 from pipeline.answers.report.card import Card
 from pipeline.answers.report.outline import outline
+from pipeline.text import inert
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 48, 10, 700, 180  # of the area that bars stand in
 _WIDEST_BAR = 90
@@ -51,7 +52,7 @@ def _plot(bars: Bars) -> _Plot:
 def _finalize(value: object) -> object:
     if isinstance(value, float):
         return round(value, 1)
-    return visible(value) if type(value) is str else value  # a macro's result is markup, and stays so
+    return inert(value) if type(value) is str else value  # a macro's result is markup, and stays so
 
 
 def as_html(card: Card) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pipeline.answers.report import blocks
 from pipeline.answers.report.card import Card
 from pipeline.answers.report.outline import outline
+from pipeline.text import inert
 
 _BAR_WIDTH = 30
 _SHADES = "█░▓▒"
@@ -15,7 +16,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]{}|~$#@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
 
 def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", blocks.visible(text)).translate(_ENTITIES)
+    return _MARKUP.sub(r"\\\g<0>", inert(text)).translate(_ENTITIES)
 
 
 def _cell(cell: blocks.Cell) -> str:
@@ -52,7 +53,7 @@ def _bars(bars: blocks.Bars) -> str:
 
 def _fenced(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{blocks.visible(text)}\n{fence}"
+    return f"{fence}text\n{inert(text)}\n{fence}"
 
 
 def _block(block: blocks.Block) -> str:
