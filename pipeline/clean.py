@@ -16,6 +16,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from pipeline.answers.disk import LAYOUTS, Needs, bytes_under
+from pipeline.exclusive import BUILD_LOCK
 from pipeline.lock import REVISIONS, read_lock_file
 from pipeline.project import Project
 from pipeline.recipe.globs import AbsentError, expand, match
@@ -136,7 +137,7 @@ def clean(project: Project, *, dry_run: bool = False) -> Cleaned:
     removed = []
     try:
         # Not `exclusive`, which would wait, and would clear `tmp/` even in a dry run.
-        with FileLock(store.root / "build.lock", blocking=False):
+        with FileLock(store.root / BUILD_LOCK, blocking=False):
             for path, kind in list(_candidates(store, _needed(project))):
                 if path.resolve() not in inputs:
                     removed.append(Removal(project.relative(path), kind, bytes_under(path)))

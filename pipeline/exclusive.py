@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pipeline.observer import Observer
 from stages.store import Store
 
+BUILD_LOCK = "build.lock"
+
 
 @contextmanager
 def exclusive(store: Store, observer: Observer) -> Iterator[None]:
@@ -13,7 +15,7 @@ def exclusive(store: Store, observer: Observer) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     store.root.mkdir(exist_ok=True)
-    lock = FileLock(store.root / "build.lock")
+    lock = FileLock(store.root / BUILD_LOCK)
     try:
         lock.acquire(blocking=False)
     except Timeout:

@@ -12,8 +12,8 @@ from pipeline.cli import app
 from tests.projects import cli
 
 COMMANDS = {
-    "init": "--web --chat --instruct --license --origin --source --license-url --redistribution --tokenizer --eos --set "
-    "--registry --dataset --mix",
+    "init": "--web --chat --instruct --license --origin --source --license-url --redistribution --tokenizer --eos "
+    "--set --registry --dataset --mix",
     "prepare": "--all --update --workers --ray",
     "verify": "--quick --sample --run --workers --ray",
     "train": "--steps --batch-size --out --stop-after --branch --set",

@@ -51,7 +51,7 @@ class Plan(msgspec.Struct, kw_only=True):
     sources: dict[str, SourcePlan]
 
 
-def _left_out(arm: OpenedArm, source: str) -> dict[str, int]:
+def left_out(arm: OpenedArm, source: str) -> dict[str, int]:
     """All that its training files hold and the arm does not use as it stands. What is zero is not listed."""
     declared, artifacts = arm.declared, arm.artifacts
     tiers = artifacts.tiers(source).manifest
@@ -90,7 +90,7 @@ def _mapped_source(arm: Arm, source: str) -> SourcePlan:
         unique_targets=unique,
         repeated_targets=targets - unique,
         passes=windows / largest.kept_windows,
-        left_out=_left_out(arm.opened, source),
+        left_out=left_out(arm.opened, source),
     )
 
 
@@ -103,7 +103,7 @@ def _drawn_sources(arm: StreamArm, batch_size: int) -> dict[str, SourcePlan]:
             share=share,
             available_targets=tokens,
             steps_per_pass=tokens / (share * batch_size * arm.context),
-            left_out=_left_out(arm.opened, source),
+            left_out=left_out(arm.opened, source),
         )
     return sources
 

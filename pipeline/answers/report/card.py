@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from pipeline.answers.documents import SourceDocuments
-from pipeline.answers.plan import _left_out
+from pipeline.answers.plan import left_out
 from pipeline.answers.report.lengths import Lengths, lengths_of
 from pipeline.answers.rows import Draw, Window, describe_step, describe_window
 from pipeline.data.arm import Arm
@@ -81,7 +81,7 @@ def _source(arm: OpenedArm, name: str) -> SourceCard:
             Tier(tier, documents.tier_name(tier), count, tiers.characters_by_tier[str(tier)], tier <= highest)
             for tier, count in ([] if raw else by_tier)
         ],
-        left_out=_left_out(arm, name) if highest >= 0 else {},
+        left_out=left_out(arm, name) if highest >= 0 else {},
         lengths=None if raw else lengths_of(documents.shards),
     )
 
