@@ -146,7 +146,7 @@ def cli(root, *arguments, status=0):
     """Run `pipeline --root ROOT ARGUMENTS` and check its exit status, unless `status` is None."""
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        found = run(["--root", str(root), *map(str, arguments)])
+        found = run([*(["--root", str(root)] if root else []), *map(str, arguments)])
     assert status in (None, found), f"exit {found}\n{out.getvalue()}\n{err.getvalue()}"
     return Result(found, out.getvalue(), err.getvalue())
 
