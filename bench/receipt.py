@@ -12,7 +12,7 @@ CPU_ROWS = 8  # a whole batch takes minutes there, so one micro-batch is timed a
 
 
 def main(bench: Bench) -> None:
-    from pipeline.runs.settings import TrainSettings
+    from pipeline.recipe.train_settings import TrainSettings
     from pipeline.train.learner import Learner
     from pipeline.train.model import Decoder
     from pipeline.train.world import join_world

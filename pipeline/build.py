@@ -87,9 +87,7 @@ class _ArmBuild:
         tokenizer = Tokenizer.open(spec)
         pin = tokenizer.pin
         if self.lock and self.lock.tokenizer and self.lock.tokenizer.canary != pin.canary:
-            message = (
-                "library changed: the tokenizer is the locked one, but gives other ids for the canary text"
-            )
+            message = "library changed: the tokenizer is the locked one, but gives other ids for the canary text"
             raise LockMismatchError(self.declared.name, [Finding("library", message, "tokens")])
         return tokenizer, LockedTokenizer(files=pin.files, canary=pin.canary, vocabulary=tokenizer.encoder().vocabulary)
 
@@ -99,7 +97,7 @@ class _ArmBuild:
         tokens = self._tokenize(name, inputs, None if raw else tokenizer)
         if raw and tokenizer and tokens.manifest.counts["largest_id"] >= tokenizer.encoder().vocabulary.size:
             raise InputError(
-                f"Source `{name}` holds the id {tokens.manifest.counts['largest_id']:,}, which the arm's tokenizer lacks.\n"
+                f"Source `{name}` holds the id {tokens.manifest.counts['largest_id']:,}, which the tokenizer lacks.\n"
                 "Name the tokenizer that made these shards, or none."
             )
         if not self.declared.is_stream:

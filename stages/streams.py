@@ -79,8 +79,8 @@ class JoinStreams(Stage[StreamsManifest]):
         short = [shard for shard in training if shard.tokens < needed]
         if short and self.raw_names:
             raise InputError(
-                f"{self.raw_names[short[0].input]} has {short[0].tokens:,} tokens, but a shard needs {needed:,} to offer "
-                "a row.\nLower `context`, or take the file out of `files`."
+                f"{self.raw_names[short[0].input]} has {short[0].tokens:,} tokens, but a shard needs {needed:,} "
+                "to offer a row.\nLower `context`, or take the file out of `files`."
             )
         if training and len(short) == len(training):
             raise InputError(

@@ -3,7 +3,7 @@
 from pipeline.data.arguments import one_of
 from pipeline.data.batches import LAYOUTS
 from pipeline.recipe.declared import Declared
-from pipeline.runs.settings import with_preset
+from pipeline.recipe.train_settings import with_preset
 from stages.errors import InputError
 
 

@@ -35,8 +35,8 @@ def train(
     """Prepare an arm if needed, then train on it. Resumes if the run's folder has a checkpoint."""
     from pipeline.cli.runs import locate_run
     from pipeline.cli.training_display import TrainingDisplay
+    from pipeline.recipe.train_settings import parse_assignments
     from pipeline.runs.folder import RunFolder
-    from pipeline.runs.settings import parse_assignments
     from pipeline.runs.start import find_origin
     from stages.errors import require
 

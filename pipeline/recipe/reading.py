@@ -15,7 +15,7 @@ from pipeline.recipe.declared import Declared
 from pipeline.recipe.rules import check_arm, check_licence, check_source
 from pipeline.recipe.schema import ArmSettings, RecipeFile, Source, TokenizerSettings
 from pipeline.recipe.tables import settings_from
-from pipeline.runs.settings import check_train_table
+from pipeline.recipe.train_settings import check_train_table
 from stages.errors import InputError, nearest
 from stages.pins import FORMAT
 

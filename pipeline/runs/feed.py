@@ -5,7 +5,7 @@ import shlex
 from pipeline.data.arm import Arm
 from pipeline.data.sequence import Batch
 from pipeline.data.stream import StreamArm
-from pipeline.runs.settings import TrainSettings
+from pipeline.recipe.train_settings import TrainSettings
 from stages.errors import InputError
 
 AnyArm = Arm | StreamArm

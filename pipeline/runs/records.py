@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from pipeline.runs.settings import TrainSettings
+from pipeline.recipe.train_settings import TrainSettings
 from stages.pins import Pin
 
 FORMAT = 1

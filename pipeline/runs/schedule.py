@@ -2,7 +2,7 @@
 
 import math
 
-from pipeline.runs.settings import TrainSettings
+from pipeline.recipe.train_settings import TrainSettings
 
 
 def learning_rate(settings: TrainSettings, step: int, steps: int) -> float:

@@ -11,12 +11,12 @@ import msgspec
 from pipeline.data.receipt import Receipt
 from pipeline.lock import Lock
 from pipeline.observer import Observer
+from pipeline.recipe.train_settings import TrainSettings, with_preset
 from pipeline.runs.feed import AnyArm, open_feed
 from pipeline.runs.folder import RunFolder, Saved
 from pipeline.runs.records import FORMAT, Checkpoint, Evaluation, Parent, Step
 from pipeline.runs.replay import find_parting
 from pipeline.runs.schedule import learning_rate
-from pipeline.runs.settings import TrainSettings, with_preset
 from stages.errors import InputError, MismatchError
 from stages.pins import digest_of
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from pipeline.data.evaluation import EvalRows
+from pipeline.recipe.train_settings import TrainSettings
 from pipeline.runs.feed import AnyArm
 from pipeline.runs.records import Evaluation, Score
-from pipeline.runs.settings import TrainSettings
 from pipeline.train.model import UNSCORED, LanguageModel
 from pipeline.train.world import World
 

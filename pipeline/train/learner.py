@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from pipeline.data.sequence import Batch
-from pipeline.runs.settings import TrainSettings
+from pipeline.recipe.train_settings import TrainSettings
 from pipeline.train.model import UNSCORED, LanguageModel
 from pipeline.train.world import World
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.runs.settings import TrainSettings
+from pipeline.recipe.train_settings import TrainSettings
 from pipeline.train.loss import summed_loss
 
 UNSCORED = -100

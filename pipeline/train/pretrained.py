@@ -8,8 +8,8 @@ import transformers
 from torch import Tensor
 from torch.nn import functional
 
+from pipeline.recipe.train_settings import TrainSettings
 from pipeline.runs.feed import AnyArm
-from pipeline.runs.settings import TrainSettings
 from pipeline.train.model import UNSCORED, LanguageModel, Tensors
 from pipeline.train.model_tokenizer import fitting_tokenizer
 from pipeline.train.world import World

@@ -1,5 +1,5 @@
 """SHA-256 of many short messages at once (FIPS 180-4). Each step runs across a row of messages, which the compiler
-turns into vector instructions. A call to hashlib for each document id would hold the GIL and cost several times more."""
+turns into vector instructions. Calling hashlib for each document id would hold the GIL and cost far more."""
 
 import math
 

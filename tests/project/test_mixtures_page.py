@@ -56,7 +56,10 @@ def test_the_branch_has_the_losses_of_an_unbroken_run(root, monkeypatch):
         cli(root, *shlex.split(line)[1:])
     cli(root, "train", "anneal", "--out", "whole")
     branch, whole = (
-        {line["step"]: line["loss"] for line in map(json.loads, (root / run / "metrics.jsonl").read_text().splitlines())}
+        {
+            line["step"]: line["loss"]
+            for line in map(json.loads, (root / run / "metrics.jsonl").read_text().splitlines())
+        }
         for run in ("branch", "whole")
     )
     assert max(branch) == max(whole) > 50

@@ -15,7 +15,8 @@ MIXES = {
         [("chat", 1, 0, (0.3, 4), "0.1"), ("web", 1, 3, None, None)],
     ),
     "one source as base and quota, in phases": (
-        'mix = [{ source = "web", pool = "P3" }, { source = "web", share = [0, 0.50000000000000000001] }]\ncrop = false',
+        'mix = [{ source = "web", pool = "P3" }, { source = "web", share = [0, 0.50000000000000000001] }]'
+        "\ncrop = false",
         [("web", 1, 7, None, None), ("web", 3, 7, None, ["0", "0.50000000000000000001"])],
     ),
     "a budget": (

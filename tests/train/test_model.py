@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 import pipeline
+from pipeline.recipe.train_settings import TrainSettings, with_preset
 from pipeline.runs.schedule import is_milestone, learning_rate
-from pipeline.runs.settings import TrainSettings, with_preset
 from pipeline.train import loss
 from pipeline.train.learner import Learner
 from pipeline.train.model import Decoder
