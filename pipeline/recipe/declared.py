@@ -27,8 +27,9 @@ class Declared:
 
     def crop_of(self, entry: MixEntry) -> CropSettings | None:
         crop = self.arm.crop if entry.crop is None else entry.crop
-        cropped = isinstance(crop, CropSettings) and crop.probability and self.sources[entry.source].unit != "example"
-        return crop if cropped and isinstance(crop, CropSettings) else None
+        if isinstance(crop, CropSettings) and crop.probability and self.sources[entry.source].unit != "example":
+            return crop
+        return None
 
     def roots(self, source: str) -> Roots:
         return Roots.of(glob for globs in self.sources[source].globs.values() for glob in globs)

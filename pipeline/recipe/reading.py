@@ -80,8 +80,8 @@ def _parse(data: bytes) -> dict[str, Any]:
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"Line {line} is not valid UTF-8. Save the file as UTF-8.") from None
+        number = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"Line {number} is not valid UTF-8. Save the file as UTF-8.") from None
     text = re.sub("\r\n?", "\n", text)
     try:
         return _settle(tomllib.loads(text, parse_float=Decimal), ())

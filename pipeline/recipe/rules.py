@@ -41,7 +41,7 @@ def check_arm(name: str, arm: ArmSettings, sources: dict[str, Source]) -> None:
     try:
         for entry in arm.mix:
             _check_entry(entry, sources[entry.source])
-        if any(owner.crop is True for owner in (arm, *arm.mix)):
+        if arm.crop is True or any(entry.crop is True for entry in arm.mix):
             raise InputError("`crop = true` does not say how. Write `crop = { probability = 0.30, minimum = 8 }`.")
         if any(seed >= 1 << 64 for seed in (arm.seed, *(entry.seed or 0 for entry in arm.mix))):
             raise InputError("a `seed` is too large. Give one below 2^64.")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.observer import Observer
-from pipeline.recipe.globs import match
+from pipeline.recipe.globs import expand, match
 from pipeline.recipe.schema import Source
 from stages.conditions import Labels
 from stages.documents import Documents, to_documents
@@ -21,6 +21,7 @@ from stages.primitives import WRAP, h
 from stages.readers.files import Part, cut, read
 from stages.readers.records import Example, Records, Tally
 from stages.readers.settings import resolve
+from stages.urls import is_url, without_credentials
 from stages.where import JudgePart
 
 READ_BYTES = 64 << 20
@@ -58,6 +59,11 @@ def files_of(globs: Sequence[str], root: Path) -> dict[str, Path]:
     """By name, each once."""
     names: dict[Path, str] = {}
     for pattern in globs:
+        if is_url(expand(pattern)):
+            raise InputError(
+                f"`{without_credentials(pattern)}` is a URL, and only local files are sampled.\n"
+                "Download a few of the files, and use those for this step."
+            )
         for name, path in match(pattern, root).items():
             names.setdefault(path, name)
     return {name: path for path, name in names.items()}
