@@ -87,7 +87,8 @@ class Trainer:
             self._draw()
             self.world.anyone(False)  # torchrun ends all ranks once one of them has left
         number = (interruption.number or signal.SIGTERM) if stopped else None
-        return Trained(self.state, self.steps[-1], (self.evaluations or [None])[-1], number, self.world.leads)
+        evaluation = self.evaluations[-1] if self.evaluations else None
+        return Trained(self.state, self.steps[-1], evaluation, number, self.world.leads)
 
     def _step(self) -> Step:
         started, step = time.perf_counter(), self.state.step
