@@ -4,7 +4,7 @@ lock. `prepare` runs it on the project's store, and `verify` on an empty one."""
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pipeline import requests
 from pipeline.artifacts import ArmArtifacts, Place, describe
@@ -110,7 +110,7 @@ class _ArmBuild:
 
     def _tokenize(self, name: str, inputs: SourceInputs, tokenizer: Tokenizer | None) -> Artifact[TokensManifest]:
         files, builder = inputs.files + inputs.validation, self.builder
-        request = requests.tokens_request(self.declared.sources[name], inputs, tokenizer and tokenizer.pin)
+        request = requests.tokens_request(self.declared.sources[name], inputs, tokenizer.pin if tokenizer else None)
         locked = self._locked_artifact(("tokens", name), self.store)
         finished = FinishedShards(self.store, builder.digests, builder.observer, locked)
         try:
@@ -126,9 +126,9 @@ class _ArmBuild:
     def _ensure(self, stage: Stage[M], source: str | None) -> Artifact[M]:
         place, builder = (stage.NAME, source), self.builder
         sha256 = self.expected[place].manifest if place in self.expected else None
-        artifact: Artifact[Any] | None = builder.ready.get((stage.NAME, stage.key))
+        artifact: Artifact[M] | None = builder.ready.get((stage.NAME, stage.key))
         if artifact is None or sha256 not in (None, artifact.pin.sha256):
-            artifact = self.store.read(stage.NAME, stage.key, sha256)
+            artifact = cast(Artifact[M] | None, self.store.read(stage.NAME, stage.key, sha256))
             # What a rehearsal's store holds was made moments ago, and lacks the bulk files.
             if artifact and not self.store.rehearsal and builder.digests.differing(artifact.files()):
                 artifact = None

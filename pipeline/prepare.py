@@ -74,7 +74,7 @@ class _Preparer:
 
     def prepare(self, declared: Declared, inputs: Inputs, lock: Lock | None) -> Prepared:
         seconds: dict[Place, float] = {}
-        arm = lock and self.reuse(declared, lock)
+        arm = self.reuse(declared, lock) if lock else None
         if arm is None:
             builder = self.builder(inputs)
             lock = lock or self.binding_lock(declared, inputs)  # a build that we waited for may have written it

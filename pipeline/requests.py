@@ -1,10 +1,8 @@
 """From the recipe's settings to each stage's request, which holds no name, path or licence."""
 
-from decimal import Decimal
-
 from pipeline.inputs import SourceInputs
 from pipeline.recipe.declared import Declared
-from pipeline.recipe.schema import MixEntry, Source
+from pipeline.recipe.schema import MixEntry, Pools, Source
 from stages.conditions import Labels
 from stages.crop import Crop
 from stages.encode import ShardRequest
@@ -38,18 +36,21 @@ def windows_request(source: Source, context: int) -> WindowsRequest:
     )
 
 
-def tiers_request(source: Source, inputs: SourceInputs) -> TiersRequest:
-    pools = source.pools and PoolsRequest(
-        divisors=sorted(source.pools.divisors.values(), reverse=True),
-        threshold=source.pools.threshold,
-        characters=source.pools.characters,
-        share=source.pools.share,
-        probe=source.pools.probe,
+def _pools_request(pools: Pools) -> PoolsRequest:
+    return PoolsRequest(
+        divisors=sorted(pools.divisors.values(), reverse=True),
+        threshold=pools.threshold,
+        characters=pools.characters,
+        share=pools.share,
+        probe=pools.probe,
     )
+
+
+def tiers_request(source: Source, inputs: SourceInputs) -> TiersRequest:
     return TiersRequest(
         validation_share=source.validation if isinstance(source.validation, float) else 0.0,
         validation_count=source.validation if isinstance(source.validation, int) else 0,
-        pools=pools,
+        pools=_pools_request(source.pools) if source.pools else None,
         labels=None if source.labels == Labels() else source.labels,
         where=source.where,
         dedup=source.dedup,
@@ -62,8 +63,8 @@ def _entry_request(declared: Declared, entry: MixEntry) -> EntryRequest:
     return EntryRequest(
         max_tier=declared.sources[entry.source].max_tier(entry.pool),
         seed=declared.seed_of(entry),
-        share=str(share) if isinstance(share, Decimal) else share and [str(value) for value in share],
-        crop=crop and Crop(probability=crop.probability, minimum=crop.minimum),
+        share=list(map(str, share)) if isinstance(share, list) else None if share is None else str(share),
+        crop=Crop(probability=crop.probability, minimum=crop.minimum) if crop else None,
     )
 
 

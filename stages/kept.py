@@ -52,5 +52,5 @@ def kept_windows(windows: Artifact[WindowsManifest], tiers: Artifact[TiersManife
     document_tiers, bounds = tiers.array("tiers.npy"), windows.array("documents.npy")
     keep = (document_tiers >= lowest) & (document_tiers <= highest)
     if "targets.npy" in windows.manifest.files:
-        return Runs.where(np.repeat(keep, np.diff(bounds.view(np.int64))) & (windows.array("targets.npy") > 0))
+        return Runs.where(np.repeat(keep, np.diff(bounds).astype(np.int64)) & (windows.array("targets.npy") > 0))
     return Runs.where(keep, bounds)
