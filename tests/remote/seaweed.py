@@ -68,7 +68,9 @@ class Seaweed:
                 self.files = self._client()
                 if not self.files.exists(BUCKET):
                     self.files.mkdir(BUCKET)
-                self.files.pipe_file(f"{BUCKET}/ready", b"x" * 4096)
+                # With its first volume it starts 15 seconds of warming up, in which writes side by side fail.
+                for name in ("first", "ready"):
+                    self.files.pipe_file(f"{BUCKET}/{name}", b"x" * 4096)
                 return True
             time.sleep(0.1)
         return False
