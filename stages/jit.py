@@ -2,6 +2,7 @@
 themselves imported at the point of use."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -11,14 +12,29 @@ from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_NEWEST_TRIED = (0, 68)  # a later numba loads kernels its own way
+
+
+def _load_cached(cache: Any, signature: Any, context: Any) -> Any:
+    """numba sets up its whole compiler before it looks in its cache, which takes as long as importing it. Machine code
+    needs only the runtime, and a miss still sets up the rest."""
+    from numba.core.runtime import rtsys
+
+    rtsys.initialize(context)
+    with cache._guard_against_spurious_io_errors():
+        return cache._load_overload(signature, context)
+
 
 def kernel(function: F) -> F:
     """Compile on first call, release the GIL, and keep the machine code for the next process."""
     try:
         # Where the install is read-only, numba falls back to the user's cache folder.
-        return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+        compiled: Any = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
     except RuntimeError:  # no folder at all is writable
         return cast(F, numba.njit(nogil=True, error_model="numpy")(function))
+    if numba.version_info.short <= _NEWEST_TRIED:
+        compiled._cache.load_overload = partial(_load_cached, compiled._cache)
+    return cast(F, compiled)
 
 
 def inline(function: F) -> F:
