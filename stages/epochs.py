@@ -16,14 +16,14 @@ from stages.errors import InputError
 from stages.kept import Runs, kept_windows
 from stages.manifests import EntryRecord, EpochRecord, EpochsManifest, Record, TiersManifest, WindowsManifest
 from stages.pins import Pin
-from stages.primitives import shuffle
+from stages.primitives import shuffling
 from stages.quota import Payment, Quota, Share, largest_budget, owed_beside_bases, owed_under_budget
 from stages.stage import Stage, Work
 from stages.store import Artifact, Draft
 from stages.tiers import PROBE
 
 _ORDER_LABEL = 1 << 20
-_WINDOWS_PER_TASK = 1 << 23
+_WINDOWS_PER_TASK = 1 << 22
 
 
 class EntryRequest(Record, frozen=True, kw_only=True):
@@ -58,16 +58,23 @@ class EntryInput:
 class _CountTask:
     file: Path
     runs: Runs
-    crop: tuple[np.uint64, np.uint64, np.uint64] | None  # None where the file holds supervised targets
+    supervised: bool  # whether the file holds each window's targets, and not the windows
+    crop: Crop
+    seed: int
+    epochs: int
 
 
-def _count_targets(task: _CountTask) -> int:
+def _count_targets(task: _CountTask) -> np.ndarray:
+    """Uncropped, and then in each epoch."""
     from stages.kernels.windows import sum_cropped
 
-    values = npy.load(task.file)
-    if task.crop is None:
-        return int(values[task.runs.numbers()].sum())
-    return sum_cropped(values, task.runs.starts, task.runs.ends, *task.crop)
+    values, lost = npy.load(task.file), np.zeros(1 + task.epochs, np.int64)
+    if task.supervised:
+        return int(values[task.runs.numbers()].sum()) - lost
+    epochs = range(task.epochs if task.crop.probability else 0)
+    salts = np.array([task.crop.arguments(task.seed, epoch)[0] for epoch in epochs], np.uint64)
+    _, below, minimum = task.crop.arguments(task.seed, 0)
+    return sum_cropped(values, task.runs.starts, task.runs.ends, salts, below, minimum, lost[1:]) - lost
 
 
 @dataclass(frozen=True)
@@ -92,8 +99,8 @@ def _join(parts: Sequence[tuple[int, Runs | np.ndarray]], dtype: str) -> np.ndar
 
 def _write_map(task: _MapTask) -> Pin:
     ids = _join(task.parts, task.dtype)
-    shuffle(ids, [task.seed, _ORDER_LABEL, task.epoch])
-    return task.draft.write(map_name(task.epoch), ids, bulk=True)
+    steps = shuffling(ids, [task.seed, _ORDER_LABEL, task.epoch])
+    return task.draft.write(map_name(task.epoch), ids, bulk=True, settling=steps)
 
 
 def map_name(epoch: int) -> str:
@@ -115,7 +122,8 @@ class MapEpochs(Stage[EpochsManifest]):
         entries, epochs = self.request.entries, range(self.request.epochs)
         bases = [place for place, entry in enumerate(entries) if entry.share is None]
         kept = [self._kept(place) for place in range(len(entries))]
-        base_targets = {place: self._targets(place, kept[place], work, cropped=True) for place in bases}
+        counted = [self._targets(place, kept[place], work) for place in range(len(entries))]
+        base_targets = {place: counted[place][1:] for place in bases}
         payments = self._pay_quotas(kept, [sum(base_targets[place][epoch] for place in bases) for epoch in epochs])
 
         sizes = [source.windows.manifest.counts["windows"] for source in self.sources]
@@ -160,7 +168,7 @@ class MapEpochs(Stage[EpochsManifest]):
                 first_id=first_ids[place],
                 windows=sizes[place],
                 kept_windows=kept[place].count(),
-                kept_targets=self._targets(place, kept[place], work, cropped=False)[0],
+                kept_targets=counted[place][0],
                 passes=passes.get(place, len(epochs)),
             )
             for place in range(len(entries))
@@ -178,20 +186,16 @@ class MapEpochs(Stage[EpochsManifest]):
             )
         return runs
 
-    def _targets(self, place: int, kept: Runs, work: Work, *, cropped: bool) -> list[int]:
-        """The kept windows' targets in each epoch."""
+    def _targets(self, place: int, kept: Runs, work: Work) -> list[int]:
+        """The kept windows' targets: uncropped, and for a base then in each epoch."""
         entry, source = self.request.entries[place], self.sources[place]
-        crop = entry.crop if cropped and entry.crop else NO_CROP
-        distinct = 1 if crop is NO_CROP else self.request.epochs
         file = source.windows.folder / ("targets.npy" if source.supervised else "windows.npy")
-        slices = list(kept.slices(_WINDOWS_PER_TASK))
+        epochs = self.request.epochs if entry.share is None else 0
         tasks = (
-            _CountTask(file, runs, None if source.supervised else crop.arguments(entry.seed, epoch))
-            for epoch in range(distinct)
-            for runs in slices
+            _CountTask(file, runs, source.supervised, entry.crop or NO_CROP, entry.seed, epochs)
+            for runs in kept.slices(_WINDOWS_PER_TASK)
         )
-        sums = np.reshape(list(work.executor.map(_count_targets, tasks)), (distinct, -1)).sum(axis=1)
-        return sums.tolist() * (self.request.epochs // distinct)
+        return np.sum(list(work.executor.map(_count_targets, tasks)), axis=0).tolist()
 
     def _pay_quotas(self, kept: list[Runs], base_targets: list[int]) -> dict[int, list[Payment]]:
         request = self.request

@@ -6,6 +6,7 @@ import hashlib
 import mmap
 import os
 import weakref
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from stages.pins import Pin
 
 HEADER_BYTES = 128
 _OVERLAP_BYTES = 1 << 22  # a larger array is hashed by one thread while another writes it
+_SETTLED_BYTES = 1 << 23
 _COPY_BYTES = 1 << 16  # a smaller file is read, since a process has only some 65,000 maps
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -71,6 +73,36 @@ class ArrayWriter:
         if self._unwritten:
             self._append(b"")
         return Pin(self._size, self._hash.hexdigest())
+
+
+def write_settling(path: Path | None, array: np.ndarray, settling: Iterable[int]) -> Pin:
+    """For a little-endian array that `settling` makes final from its end, as a shuffle does. Another thread writes what
+    is final meanwhile, so that only the hash has to wait for the whole. With no path, it only hashes."""
+    head = header(array.dtype, len(array))
+
+    def put(start: int, end: int) -> None:
+        if path:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+                if start:
+                    file.seek(HEADER_BYTES + start * array.itemsize)
+                else:
+                    file.write(head)
+                file.write(array[start:end].data)
+                file.flush()
+                os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(1) as writer:
+        writes, end = [], len(array)
+        for start in settling:
+            if (end - start) * array.itemsize >= _SETTLED_BYTES:
+                writes.append(writer.submit(put, start, end))
+                end = start
+        writes.append(writer.submit(put, 0, end))
+        sha256 = hashlib.sha256(head)
+        sha256.update(array.data)
+        for write in writes:
+            write.result()
+    return Pin(HEADER_BYTES + array.nbytes, sha256.hexdigest())
 
 
 class _Mapping:

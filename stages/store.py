@@ -9,7 +9,7 @@ import filecmp
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,16 +70,21 @@ class Draft:
 
         return ArrayWriter(None if bulk and self.rehearsal else self.folder / name, dtype, length)
 
-    def write(self, name: str, array: "np.ndarray", *, bulk: bool = False) -> Pin:
-        """What tasks use: the file enters the draft whole or not at all."""
-        from stages.npy import ArrayWriter
+    def write(
+        self, name: str, array: "np.ndarray", *, bulk: bool = False, settling: Iterable[int] | None = None
+    ) -> Pin:
+        """What tasks use: the file enters the draft whole or not at all. For `settling`, see `write_settling`."""
+        from stages.npy import ArrayWriter, write_settling
 
         stored = not (bulk and self.rehearsal)
         partial = self.folder.with_name(secrets.token_hex(8))
         try:
-            writer = ArrayWriter(partial if stored else None, array.dtype.newbyteorder("<"), len(array))
-            writer.write(array)
-            pin = writer.finish()
+            if settling is None:
+                writer = ArrayWriter(partial if stored else None, array.dtype.newbyteorder("<"), len(array))
+                writer.write(array)
+                pin = writer.finish()
+            else:
+                pin = write_settling(partial if stored else None, array, settling)
             if stored:
                 partial.replace(self.folder / name)
             return pin

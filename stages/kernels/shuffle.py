@@ -6,7 +6,7 @@ import numpy as np
 from stages.jit import kernel, prefetch
 
 u64 = np.uint64
-_AHEAD = 48
+_AHEAD = 96
 
 
 @kernel

@@ -28,8 +28,13 @@ def mix64(x: np.uint64) -> np.uint64:
 
 
 @inline
-def is_cropped(window: np.uint64, bits: np.uint64, below: np.uint64, minimum: np.uint64) -> np.bool_:
-    return (window & u64(1) != 0) & (size_of(window) > minimum) & (bits >> u64(11) < below)
+def can_crop(window: np.uint64, minimum: np.uint64) -> np.bool_:
+    return (window & u64(1) != 0) & (size_of(window) > minimum)
+
+
+@inline
+def wins_toss(bits: np.uint64, below: np.uint64) -> np.bool_:
+    return bits >> u64(11) < below
 
 
 @inline
@@ -41,7 +46,7 @@ def crop_length(window: np.uint64, bits: np.uint64, minimum: np.uint64) -> np.ui
 def cropped(window: np.uint64, number: np.uint64, salt: np.uint64, below: np.uint64, minimum: np.uint64) -> np.uint64:
     """How many tokens the window with this number in its source loses. See `Crop.arguments` for the rest."""
     bits = mix64(salt + number)
-    return crop_length(window, bits, minimum) if is_cropped(window, bits, below, minimum) else u64(0)
+    return crop_length(window, bits, minimum) if can_crop(window, minimum) & wins_toss(bits, below) else u64(0)
 
 
 @kernel
@@ -69,25 +74,44 @@ def number_runs(starts: np.ndarray, ends: np.ndarray, shift: int, out: np.ndarra
 
 
 @kernel
-def sum_cropped(
-    windows: np.ndarray, starts: np.ndarray, ends: np.ndarray, salt: np.uint64, below: np.uint64, minimum: np.uint64
-) -> int:
-    """The cropped targets of all windows in the runs."""
+def _add_crops(
+    windows: np.ndarray, numbers: np.ndarray, salts: np.ndarray, below: np.uint64, minimum: np.uint64, lost: np.ndarray
+) -> None:
     # Whether a window is cropped is a coin toss, so the chosen ones are listed without a branch, then measured.
-    chosen = np.empty(1024, np.uint64)
+    chosen = np.empty(len(numbers), np.uint64)
+    for epoch, salt in enumerate(salts):
+        count, total = u64(0), u64(0)
+        for number in numbers:
+            chosen[count] = number
+            count += u64(wins_toss(mix64(salt + number), below))  # type: ignore[arg-type]
+        for number in chosen[:count]:
+            total += crop_length(windows[number], mix64(salt + number), minimum)
+        lost[epoch] += np.int64(total)
+
+
+@kernel
+def sum_cropped(
+    windows: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    salts: np.ndarray,
+    below: np.uint64,
+    minimum: np.uint64,
+    lost: np.ndarray,
+) -> int:
+    """The uncropped targets of all windows in the runs. Adds to `lost` what the crop takes under each salt."""
+    croppable = np.empty(1024, np.uint64)  # few enough that their windows stay in the cache from salt to salt
     total, count = u64(0), u64(0)
     for run in range(len(starts)):
+        prefetch(windows, starts[min(run + 4, len(starts) - 1)])
         for number in range(u64(starts[run]), u64(ends[run])):
-            window = windows[number]
-            total += size_of(window)
-            chosen[count] = number
-            count += u64(is_cropped(window, mix64(salt + number), below, minimum))  # type: ignore[arg-type]
-            if count == len(chosen):
-                for listed in chosen:
-                    total -= crop_length(windows[listed], mix64(salt + listed), minimum)
+            total += size_of(windows[number])
+            croppable[count] = number
+            count += u64(can_crop(windows[number], minimum))  # type: ignore[arg-type]
+            if count == len(croppable):
+                _add_crops(windows, croppable, salts, below, minimum, lost)
                 count = u64(0)
-    for listed in chosen[:count]:
-        total -= crop_length(windows[listed], mix64(salt + listed), minimum)
+    _add_crops(windows, croppable[:count], salts, below, minimum, lost)
     return np.int64(total)  # type: ignore[return-value]
 
 

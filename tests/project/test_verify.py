@@ -50,8 +50,8 @@ def test_quick_checks_what_is_there_and_lists_the_rest(ready):
 
 
 def test_a_rebuild_that_differs_is_told_from_damage(ready, monkeypatch):
-    before, shuffle = snapshot(ready), epochs.shuffle
-    monkeypatch.setattr(epochs, "shuffle", lambda ids, entropy: None if entropy[2] == 1 else shuffle(ids, entropy))
+    before, shuffling = snapshot(ready), epochs.shuffling
+    monkeypatch.setattr(epochs, "shuffling", lambda ids, entropy: () if entropy[2] == 1 else shuffling(ids, entropy))
     verdict(ready, "--quick")
     (finding,) = verdict(ready, status=1)["findings"]
     assert (finding["kind"], finding["stage"], finding["file"].split("/")[-1]) == ("rebuild", "epochs", "epoch-1.npy")

@@ -15,7 +15,7 @@ from stages.jit import kernel
 from stages.kernels.sha256 import leading_words
 from stages.kernels.shuffle import draw_partners
 from stages.kernels.windows import mix64
-from stages.primitives import h, shuffle
+from stages.primitives import h, shuffle, shuffling
 from stages.spans import Spans
 from tests import oracle
 
@@ -63,6 +63,15 @@ def test_shuffle_equals_numpys_legacy_shuffle(length, entropy, dtype):
     values = np.arange(length, dtype=dtype)
     shuffle(values, entropy)
     assert values.tolist() == oracle.shuffled(range(length), entropy)
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_map_that_is_written_while_it_is_shuffled_equals_numpys(tmp_path, stored):
+    values, expected = np.arange(9_000_000, dtype="<u4"), io.BytesIO()  # enough for both helper threads
+    np.save(expected, np.random.RandomState(np.random.PCG64([7])).permutation(values))
+    pin = npy.write_settling(tmp_path / "a.npy" if stored else None, values, shuffling(values, [7]))
+    assert (pin.size, pin.sha256) == (expected.tell(), hashlib.sha256(expected.getvalue()).hexdigest())
+    assert [path.read_bytes() == expected.getvalue() for path in tmp_path.iterdir()] == [True] * stored
 
 
 @pytest.mark.parametrize("top", [2**32 + 20, 2**32, 2**32 - 1, 2**33 + 5])
