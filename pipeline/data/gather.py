@@ -34,11 +34,20 @@ def _lay_tokens(batch: Batch, windows: Windows, slots: np.ndarray, pad: int) -> 
 def padded_batch(windows: Windows, width: int, pad: int, hf: bool = False) -> Batch:
     """One window in each row."""
     rows = len(windows.sizes)
-    batch = _allocate(("input_ids", "labels" if hf else "targets", "attention_mask"), rows, width)
+    if not hf:
+        block = np.empty((3, rows, width), np.int64)
+        windows.tokens.lay_rows(windows.sizes, pad, block)
+        return {
+            "input_ids": block[0],
+            "targets": block[1],
+            "attention_mask": block[2],
+            "source": windows.entries.copy(),
+        }
+    batch = _allocate(("input_ids", "labels", "attention_mask"), rows, width)
     slots = np.arange(0, rows * width, width)
     lengths = _lay_tokens(batch, windows, slots, pad)
     lay_ramps(np.ones(rows, np.int64), 0, lengths, slots, 0, batch["attention_mask"].reshape(-1))
-    return batch if hf else batch | {"source": windows.entries.copy()}
+    return batch
 
 
 def packed_batch(windows: Windows, rows: np.ndarray, width: int, pad: int, hf: bool) -> Batch:

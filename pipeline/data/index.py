@@ -1,6 +1,6 @@
 """From places in the epoch maps to windows, without reading a token. Internal."""
 
-from itertools import pairwise
+from bisect import bisect_right
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,7 @@ class MapIndex:
         self._folder = epochs.folder
         self.lengths = [sum(epoch.windows) for epoch in epochs.manifest.epochs]
         self.bounds = np.cumsum([0, *self.lengths])  # of the epochs, on the line
+        self._edges: list[int] = self.bounds.tolist()
         self._disk = DiskWatch()
         self._maps: dict[int, np.ndarray] = {}
         self._arrays: list[np.ndarray] = []  # what the addresses in `_entries` point into
@@ -87,12 +88,12 @@ class MapIndex:
 
     def span(self, start: int, end: int) -> np.ndarray:
         """The columns of `Located`, for a stretch of the line that is not empty."""
-        first, last = self.bounds.searchsorted([start, end - 1], "right").tolist()
-        edges = self.bounds[first - 1 : last + 1].tolist()
-        parts = [
-            self._columns(epoch, self.ids(epoch)[max(start - low, 0) : min(end, high) - low])
-            for epoch, (low, high) in enumerate(pairwise(edges), first - 1)
-        ]
+        parts = []
+        while start < end:
+            epoch = bisect_right(self._edges, start) - 1
+            ids = self.ids(epoch)[start - self._edges[epoch] : end - self._edges[epoch]]
+            parts.append(self._columns(epoch, ids))
+            start += len(ids)
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def on_line(self, epoch: int, position: int) -> int:

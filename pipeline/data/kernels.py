@@ -29,6 +29,7 @@ def _pointer_to(typing_context: Any, address: Any) -> Any:
 
 _pointer: Callable[[Any], Any] = intrinsic(_pointer_to)
 _madvise: Any = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
+_memcpy: Any = types.ExternalFunction("memcpy", types.intp(types.uintp, types.intp, types.intp))
 
 
 @inline
@@ -50,18 +51,39 @@ def _fill(out: np.ndarray, start: int, end: int, value: int) -> None:
         out[u64(slot)] = value
 
 
+@inline
+def _prefetch_piece(addresses: np.ndarray, widths: np.ndarray, counts: np.ndarray, piece: int) -> None:
+    piece = min(piece, len(counts) - 1)
+    last = counts[piece] * widths[piece]
+    upcoming = numba.carray(_pointer(addresses[piece]), last + 1, np.uint8)
+    for line in range(5):
+        prefetch(upcoming, min(line * _LINE_BYTES, last))
+
+
+@inline
+def _lay_row(tokens: np.ndarray, size: int, pad: int, ignore: int, row: int, out: np.ndarray) -> None:
+    inputs, targets, mask = out[0, row], out[1, row], out[2, row]
+    for slot in range(u64(len(inputs))):
+        token, following, inside = np.int64(tokens[slot]), np.int64(tokens[slot + u64(1)]), np.int64(slot) < size
+        inputs[slot], targets[slot], mask[slot] = token if inside else pad, following if inside else ignore, inside
+
+
 @kernel
 def find_pieces(starts: np.ndarray, firsts: np.ndarray, table: np.ndarray, out: np.ndarray) -> bool:
     """For each start, its shard and its row of `table`, moved to that token. False if a shard is unmapped."""
     ready = True
+    shards, among = out[0], len(firsts)
+    shards[:] = 0
+    while among > 1:  # a binary search, one step for all pieces at a time, so that none waits for another
+        half = among // 2
+        for piece in range(len(starts)):
+            shards[piece] += half * (firsts[u64(shards[piece] + half)] <= starts[piece])
+        among -= half
     for piece in range(len(starts)):
-        shard, among = 0, len(firsts)
-        while among > 1:
-            shard += among // 2 * (firsts[shard + among // 2] <= starts[piece])
-            among -= among // 2
+        shard = u64(shards[piece])
         offset, tokens, width, mask = starts[piece] - firsts[shard], table[shard, 0], table[shard, 1], table[shard, 2]
         ready &= min(tokens, width, mask) >= 0
-        out[0, piece], out[1, piece], out[2, piece] = shard, tokens + offset * width, width
+        out[1, piece], out[2, piece] = tokens + offset * width, width
         out[3, piece] = mask + offset if mask else 0
     return ready
 
@@ -80,10 +102,7 @@ def lay_tokens(
     """Piece `p` is read at `addresses[p]`, as tokens of `widths[p]` bytes."""
     end = 0
     for piece in range(len(counts)):
-        later = min(piece + _AHEAD, len(counts) - 1)
-        upcoming = numba.carray(_pointer(addresses[later]), counts[later] * widths[later], np.uint8)
-        for byte in range(0, min(len(upcoming), 4 * _LINE_BYTES), _LINE_BYTES):
-            prefetch(upcoming, byte)
+        _prefetch_piece(addresses, widths, counts, piece + _AHEAD)
         _fill(out, end, slots[piece], pad)
         if widths[piece] == 2:
             _copy(numba.carray(_pointer(addresses[piece]), counts[piece], np.uint16), out, slots[piece])
@@ -91,6 +110,26 @@ def lay_tokens(
             _copy(numba.carray(_pointer(addresses[piece]), counts[piece], np.uint32), out, slots[piece])
         end = slots[piece] + counts[piece]
     _fill(out, end, len(out), pad)
+
+
+@kernel
+def lay_rows(
+    addresses: np.ndarray, widths: np.ndarray, sizes: np.ndarray, pad: int, ignore: int, out: np.ndarray
+) -> None:
+    """Inputs, shifted targets and attention mask in one pass, for a window of `sizes[p] + 1` tokens in row `p`.
+
+    A window is first copied aside, so that the loop may read past its end. It then has one length for all rows, and
+    so no branch to mispredict.
+    """
+    wide = np.zeros(out.shape[2] + 1, np.uint32)
+    narrow = wide.view(np.uint16)
+    for row in range(len(sizes)):
+        _prefetch_piece(addresses, widths, sizes, row + _AHEAD)
+        _memcpy(wide.ctypes.data, addresses[row], (sizes[row] + 1) * widths[row])
+        if widths[row] == 2:
+            _lay_row(narrow, sizes[row], pad, ignore, row, out)
+        else:
+            _lay_row(wide, sizes[row], pad, ignore, row, out)
 
 
 @kernel

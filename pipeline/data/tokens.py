@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.data.disk import DiskWatch
-from pipeline.data.kernels import find_pieces, hide_unsupervised, lay_tokens, request_pieces
+from pipeline.data.kernels import find_pieces, hide_unsupervised, lay_rows, lay_tokens, request_pieces
 from stages import npy
 from stages.errors import MismatchError
 from stages.shards import Shard
@@ -56,18 +56,32 @@ class Pieces(NamedTuple):
     cold: bool
     owner: _Mapped  # keeps that memory mapped
 
+    def _request(self, counts: np.ndarray) -> None:
+        request_pieces(self.addresses, counts * self.widths)
+        if self.masks is not None:
+            request_pieces(self.masks, counts)
+
+    def _hide(self, counts: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
+        if self.masks is not None:
+            hide_unsupervised(self.masks + (self.masks != 0), counts, slots, IGNORE, out.reshape(-1))
+
+    def lay_rows(self, sizes: np.ndarray, pad: int, out: np.ndarray) -> None:
+        """`lay` and `lay_targets` at once, with each run in a row of its own. `out` has inputs, targets and mask."""
+        if self.cold:
+            self._request(sizes + 1)
+        lay_rows(self.addresses, self.widths, sizes, pad, IGNORE, out)
+        if self.masks is not None:
+            self._hide(sizes, np.arange(len(sizes)) * out.shape[2], out[1])
+
     def lay(self, counts: np.ndarray, slots: np.ndarray, pad: int, out: np.ndarray) -> None:
         if self.cold:
-            request_pieces(self.addresses, counts * self.widths)
-            if self.masks is not None:
-                request_pieces(self.masks, counts)
+            self._request(counts)
         lay_tokens(self.addresses, self.widths, counts, slots, pad, out.reshape(-1))
 
     def lay_targets(self, counts: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
         """The tokens after each first one, as far as they are supervised."""
         lay_tokens(self.addresses + self.widths, self.widths, counts, slots, IGNORE, out.reshape(-1))
-        if self.masks is not None:
-            hide_unsupervised(self.masks + (self.masks != 0), counts, slots, IGNORE, out.reshape(-1))
+        self._hide(counts, slots, out)
 
 
 class TokenLine:
