@@ -62,6 +62,7 @@ class Digests:
         self._observer = observer
         self._known = self._read() if trust else {}
         self._learned: Known = {}
+        self._expected: list[Path] = []
         self.hashed_files = self.hashed_bytes = 0
         # What each glob on a URL gave, so that a command with many arms asks once.
         self.listings: dict[str, dict[str, Listed] | InputError] = {}
@@ -72,8 +73,16 @@ class Digests:
         except (OSError, ValueError, msgspec.DecodeError):
             return {}
 
+    def expect(self, paths: Iterable[Path]) -> None:
+        """Files that will be asked for later. They join the next ones, so that no core idles beside one large file."""
+        self._expected += paths
+
     def of(self, paths: Iterable[Path], label: str = "hashing") -> dict[Path, tuple[str, Pin]]:
         """The stamp and pin of each of the files that exists."""
+        if self._expected:
+            paths, expected, self._expected = list(paths), self._expected, []
+            together = self.of([*paths, *expected])
+            return {path: together[path] for path in paths if path in together}
         found, unknown = {}, {}
         for path in paths:
             try:

@@ -122,4 +122,4 @@ class Engine:
         workers = self.workers or core_count()
         if workers > _MOST_THREADS and input_bytes >= _WORTH_PROCESSES_BYTES:
             return Processes(workers)
-        return Threads(workers)
+        return Threads(self.workers or workers + 1)  # the spare one takes the core of one that waits for the disk

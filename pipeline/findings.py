@@ -137,6 +137,12 @@ def source_changes(project: Project, lock: Lock, declared: Declared, inputs: Inp
     ]
 
 
+def locked_files(project: Project, lock: Lock) -> list[Path]:
+    """All that `check_artifacts` will hash."""
+    found = (project.store.read(stage.stage, stage.key, stage.manifest) for stage in lock.stages)
+    return [path for artifact in found if artifact for path in artifact.files()]
+
+
 def check_artifacts(project: Project, lock: Lock, digests: Digests) -> tuple[ArmArtifacts, list[Finding]]:
     """The artifacts whose manifests match the lock, and all that is wrong. A stage with no folder is `absent`."""
     artifacts, findings = ArmArtifacts(), []

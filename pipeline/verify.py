@@ -13,7 +13,15 @@ import msgspec
 from pipeline.artifacts import ArmArtifacts
 from pipeline.digests import Digests
 from pipeline.executors import Engine
-from pipeline.findings import Finding, LockMismatchError, check_artifacts, lock_edits, next_steps, source_changes
+from pipeline.findings import (
+    Finding,
+    LockMismatchError,
+    check_artifacts,
+    lock_edits,
+    locked_files,
+    next_steps,
+    source_changes,
+)
 from pipeline.inputs import Inputs, find_inputs, total_bytes
 from pipeline.lock import Lock
 from pipeline.observer import SILENT, Observer
@@ -68,6 +76,7 @@ class _Verifier:
 
     def verify(self, declared: Declared, lock: Lock) -> ArmVerdict:
         project, verdict = self.project, ArmVerdict(declared.name, lock.digest)
+        self.digests.expect(locked_files(project, lock))
         try:
             inputs = find_inputs(project, declared, self.digests, allow_absent=self.quick)
         except AbsentError as error:

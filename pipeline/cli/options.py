@@ -36,7 +36,9 @@ ArmName = Annotated[str, typer.Argument(metavar="ARM", help="An arm of the recip
 ArmNames = Annotated[
     list[str] | None, typer.Argument(metavar="[ARM]...", help="Arms of the recipe.", autocompletion=_complete_arm)
 ]
-Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Tasks to run at once. Default: all cores.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Tasks to run at once. Default: enough for all cores.")
+]
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run the tasks on this Ray cluster. `local` starts one.")
 ]
