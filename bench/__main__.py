@@ -27,7 +27,7 @@ def parse() -> argparse.Namespace:
     add("--model", type=Path, default=shared / "golden/12k.model", help="a SentencePiece Unigram model for it")
     add("--scale", type=float, default=1.0, help="multiplies the size of all data")
     add("--peer-share", type=float, default=1.0, help="the share of the text that the slowest peer gets")
-    add("--repeats", type=int, default=3, help="runs of each quick contender, of which the fastest counts")
+    add("--repeats", type=int, default=3, help="runs of each contender, of which the fastest counts")
     add("--cores", type=int, help="keep all contenders to so many cores")
     add("--ours", action="store_true", help="run no other contender, for tuning")
     add("--keep", action="store_true", help="keep the generated data in bench/.work/data for the next run")

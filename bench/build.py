@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import sentencepiece
@@ -36,50 +38,52 @@ def _as_tokenizer_json(model: Path, path: Path) -> None:
     path.write_text(json.dumps(layout))
 
 
-def _plain(bench: Bench, text: Text, ours: Run) -> Run:
-    root = project_of(bench, text)
-    plain = bench.time("plain build", contender("plain", root, bench.scratch()), amount=text.bytes, repeats=1)
-    tokens = {source: _tokens_digest(root, source) for source in ("web", "chat")}
-    check(plain.output["tokens"] == tokens, "the plain build gave other tokens")
-    check(plain.output["maps"] == [epoch["sha256"] for epoch in ours.output["epochs"]], "the maps differ")
-    return plain
+def _plain(bench: Bench, text: Text) -> Run:
+    return bench.time("plain build", contender("plain", project_of(bench, text), bench.scratch()), amount=text.bytes)
 
 
-def _peers(bench: Bench, text: Text, tokens: int) -> list[Run]:
+def _peer(bench: Bench, *, name: str, text: Text, command: list[object], venv: str = "peers") -> Run:
+    program, *arguments = command
+    whole = contender(str(program), *arguments, bench.scratch(), *text.sizes, python=python_of(venv))
+    env = {"TOKENIZERS_PARALLELISM": "false", "TMPDIR": str(bench.scratch("tmp"))}
+    return bench.time(name, whole, amount=text.bytes, env=env)
+
+
+def _peers(bench: Bench, text: Text) -> list[Callable[[Bench], Run]]:
     converted = (
         bench.data("converted", lambda folder: _as_tokenizer_json(bench.model, folder / "12k.json")) / "12k.json"
     )
-    less = text.share(bench.peer_share, core_count())
-
-    def run(name: str, part: Text, program: str, *arguments: object, venv: str = "peers") -> Run:
-        out = bench.scratch()
-        command = contender(program, *arguments, out, *part.sizes, python=python_of(venv))
-        if part.bytes < text.bytes:
-            name += f", on {part.bytes / 1e6:.0f} MB"
-        env = {"TOKENIZERS_PARALLELISM": "false", "TMPDIR": str(bench.scratch("tmp"))}
-        result = bench.time(name, command, amount=part.bytes, repeats=1, env=env)
-        # Without BOS and EOS around each paragraph there are 4% fewer.
-        found, expected = result.output["tokens"], tokens * part.bytes / text.bytes
-        check(0.9 < found / expected < 1.1, f"{name} gave {found:,} tokens, and about {expected:,.0f} are right")
-        return result
-
+    less, peer = text.share(bench.peer_share, core_count()), partial(partial, _peer, text=text)
+    on_less = f", on {less.bytes / 1e6:.0f} MB" if less.bytes < text.bytes else ""
     return [
-        run("datasets.map, SentencePiece", text, "datasets_map", bench.model, "paragraph"),
-        run("datasets.map, tokenizers 1.0", text, "datasets_map", converted, "paragraph", venv="tokenizers-1"),
-        run("litdata optimize, SentencePiece", text, "litdata_optimize", bench.model),
-        run("datatrove, tokenizers 0.23", less, "datatrove_tokenizer", converted),
+        peer(name="datasets.map, SentencePiece", command=["datasets_map", bench.model, "paragraph"]),
+        peer(
+            name="datasets.map, tokenizers 1.0", command=["datasets_map", converted, "paragraph"], venv="tokenizers-1"
+        ),
+        peer(name="litdata optimize, SentencePiece", command=["litdata_optimize", bench.model]),
+        peer(name=f"datatrove, tokenizers 0.23{on_less}", command=["datatrove_tokenizer", converted], text=less),
     ]
+
+
+def _check_outputs(root: Path, ours: Run, plain: Run, peers: list[Run]) -> None:
+    tokens = {source: _tokens_digest(root, source) for source in ("web", "chat")}
+    check(plain.output["tokens"] == tokens, "the plain build gave other tokens")
+    check(plain.output["maps"] == [epoch["sha256"] for epoch in ours.output["epochs"]], "the maps differ")
+    for peer in peers:
+        # Without BOS and EOS around each paragraph there are 4% fewer.
+        found, expected = peer.output["tokens"], ours.output["sources"]["web"]["tokens"] * peer.amount / ours.amount
+        check(0.9 < found / expected < 1.1, f"{peer.name} gave {found:,} tokens, and about {expected:,.0f} are right")
 
 
 def main(bench: Bench) -> None:
     text = enlarged(bench)
     title = f"Cold `prepare {ARM}` of {text.bytes / 1e6:.0f} MB of text in {len(text.sizes)} Parquet files"
-    ours = cold_prepare(bench, "prepare", text)
-    if bench.ours_only:
-        table(title, [ours])
-    else:
-        plain, peers = _plain(bench, text, ours), _peers(bench, text, ours.output["sources"]["web"]["tokens"])
-        table(title, [ours, plain, *peers])
+    others = [] if bench.ours_only else [partial(_plain, text=text), *_peers(bench, text)]
+    ours, *runs = bench.in_turns(lambda once: cold_prepare(once, "prepare", text), *others)
+    table(title, [ours, *runs])
+    if runs:
+        plain, *peers = runs
+        _check_outputs(project_of(bench, text), ours, plain, peers)
         goal("times as fast as the plain build, whose tokens and maps are the same", ours.rate / plain.rate, at_least=4)
         goal("times as fast as the fastest peer", ours.rate / max(peer.rate for peer in peers), at_least=4)
         note("The peers only tokenize. With `tokenizers` they get a converted model, and nearly the same ids.")

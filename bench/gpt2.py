@@ -2,8 +2,9 @@
 `datasets.map`. The tokenizer comes from the Hugging Face hub."""
 
 import subprocess
+from collections.abc import Callable
 
-from bench.harness import Bench, check, contender, pipeline
+from bench.harness import Bench, Run, check, contender, pipeline
 from bench.harness.corpus import LICENCE, enlarged, project_of, unbuild
 from bench.harness.report import goal, note, table
 from bench.harness.venvs import python_of, versions
@@ -36,17 +37,23 @@ def main(bench: Bench) -> None:
         check(done.returncode == 0, "GPT-2's tokenizer could not be downloaded")
 
     title = f"Cold `prepare` of {text.bytes / 1e6:.0f} MB of English in Parquet, with GPT-2's tokenizer"
-    command = pipeline(root, "prepare", "gpt2", "--json", python=python)
-    ours = bench.time("prepare", command, amount=text.bytes, before=lambda: unbuild(root))
+
+    def timed(name: str, command: list[object], before: Callable[[], object] | None = None) -> Callable[[Bench], Run]:
+        return lambda once: once.time(name, command, amount=text.bytes, before=before)
+
+    def other(program: str, *arguments: object) -> list[object]:
+        return contender(program, tokenizer, *arguments, *text.sizes, python=python)
+
+    prepare = timed("prepare", pipeline(root, "prepare", "gpt2", "--json", python=python), lambda: unbuild(root))
     if bench.ours_only:
-        table(title, [ours])
+        table(title, bench.in_turns(prepare))
         return
-    alone = [
-        bench.time(name, contender("library", tokenizer, how, *text.sizes, python=python), amount=text.bytes)
-        for how, name in (("pool", "encode_batch, its own pool"), ("threads", "encode_batch, a thread a core"))
-    ]
-    command = contender("datasets_map", tokenizer, "document", bench.scratch(), *text.sizes, python=python)
-    mapped = bench.time("datasets.map", command, amount=text.bytes, before=bench.scratch)
+    ours, *alone, mapped = bench.in_turns(
+        prepare,
+        timed("encode_batch, its own pool", other("library", "pool")),
+        timed("encode_batch, a thread a core", other("library", "threads")),
+        timed("datasets.map", other("datasets_map", "document", bench.scratch()), bench.scratch),
+    )
     counts = ours.output["sources"]["web"]
     for run in (*alone, mapped):
         check(

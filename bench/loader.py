@@ -5,6 +5,7 @@ where we serve three. Times are of the loop alone, after a warm-up.
 """
 
 import dataclasses
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -48,10 +49,11 @@ def main(bench: Bench) -> None:
     text = enlarged(bench)
     root = built_project(bench, text, ARM)
     rows = bench.data(f"rows-{text.folder.name}", lambda folder: _write_rows(root, folder)) / "rows.ds"
-    ours = [
-        _loop(bench, f"ours, {layout}", contender("our_loader", root, ARM, layout))
+    layouts = [
+        partial(_loop, name=f"ours, {layout}", command=contender("our_loader", root, ARM, layout))
         for layout in ("padded", "bucketed", "packed")
     ]
+    ours = bench.in_turns(*layouts)
     check(all(run.output["right"] for run in ours), "a layout did not serve the targets of the lock")
     _table("Our layouts, over a whole epoch", ours, ratios=False)
     note(", ".join(f"{run.name}: {run.output['targets'] / run.seconds / 1e6:.0f}M targets/s" for run in ours))
@@ -59,15 +61,17 @@ def main(bench: Bench) -> None:
     if not bench.ours_only:
         python = python_of()
 
-        def peer(kind: str, name: str, *options: str) -> Run:
+        def peer(bench: Bench, kind: str, name: str, *options: str) -> Run:
             run = _loop(bench, name, contender("peer_loaders", kind, rows, bench.scratch(), *options, python=python))
             check(run.output["right"], f"{name} served other rows")
             return run
 
-        peers, limits = ([peer(*item) for item in group.items()] for group in (PEERS, LIMITS))
-        _table("Batches of 512 rows at context 128", [ours[0], *peers, *limits])
-        goal("times the fastest peer", ours[0].rate / max(run.rate for run in peers), at_least=10)
+        padded, *others = bench.in_turns(
+            layouts[0], *(partial(peer, kind=kind, name=name) for kind, name in (PEERS | LIMITS).items())
+        )
+        _table("Batches of 512 rows at context 128", [padded, *others])
+        goal("times the fastest peer", padded.rate / max(run.rate for run in others[: len(PEERS)]), at_least=10)
         note(versions(python, "torch", "datatrove", "datasets", "litdata", "grain"))
-        cold.append(peer("memmap", PEERS["memmap"], "cold"))
+        cold.append(peer(bench, "memmap", PEERS["memmap"], "cold"))
     _table("The first batches from a cold page cache", cold)
     note("Read from the disk: " + ", ".join(f"{run.output['read_bytes'] / 1e6:.0f} MB by {run.name}" for run in cold))

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.harness.measure import CHECKOUT, BenchError, Run, check, measure
@@ -67,3 +67,9 @@ class Bench:
             os.sync()  # so that nobody waits for the writes of the run before
             runs.append(measure(name, command, amount, env or {}))
         return min(runs, key=lambda run: run.seconds)
+
+    def in_turns(self, *contenders: Callable[["Bench"], Run]) -> list[Run]:
+        """The fastest run of each. They take turns, so that a slow minute of the machine falls on all alike."""
+        once = replace(self, repeats=1)
+        rounds = [[run(once) for run in contenders] for _ in range(self.repeats)]
+        return [max(runs, key=lambda run: run.rate) for runs in zip(*rounds, strict=True)]
