@@ -2,6 +2,7 @@ import hashlib
 import json
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -51,6 +52,24 @@ def whole_rows(batch):
 def test_known_bounded_draws(case):
     words, state = np.random.PCG64(case["entropy"]).random_raw(100), np.zeros(3, np.uint64)
     assert [str(draw_below(words, state, np.uint64(int(case["below"])))) for _ in case["values"]] == case["values"]
+
+
+@pytest.mark.parametrize(
+    ("below", "words", "value"),
+    [
+        (3, [0xAAAAAAAB], 2),  # the product's low half is 1, the least that is accepted
+        (3, [0xAAAAAAAB << 32], 2),  # 0 is rejected
+        (2**32, [5 << 32 | 7], 7),  # the largest bound that takes a half
+    ],
+)
+def test_bounded_draws_at_their_edges(below, words, value):
+    assert draw_below(np.array([*words, 1 << 31], np.uint64), np.zeros(3, np.uint64), np.uint64(below)) == value
+
+
+def test_a_pick_that_equals_a_running_share_takes_the_next_entry(monkeypatch):
+    words = np.array([2**63 - 1, 0, 2**63, 0, 0, 0], np.uint64)
+    monkeypatch.setattr(np.random, "PCG64", lambda entropy: SimpleNamespace(random_raw=lambda count: words))
+    assert Sampler([1, 1], [[5], [5]], context=4, version=2, aligned=False).draw([0], 2)[0].tolist() == [0, 1]
 
 
 LENGTHS = st.integers(6, 9) | st.integers(2**31, 2**32 + 9) | st.integers(6, 2**62)

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import pipeline
 from stages.readers import parts
 from tests import oracle
 from tests.projects import LICENCE, cli, edit_recipe, make_project, web_records, write_jsonl
@@ -145,3 +146,13 @@ def test_all_that_is_left_out_is_counted(tmp_path):
     assert 'skipped under `on_error = "skip"`: 1' in warnings
     assert "1 of 2 sequences are dropped" in warnings
     assert "no file has the field `ulr`" in warnings
+
+
+def test_a_window_with_no_supervised_target_is_in_no_map(tmp_path):
+    source = f'[sources.tasks]\nfiles = ["data/tasks.jsonl"]\nunit = "example"\noverflow = "split"\n{LICENCE}'
+    root = make_project(tmp_path, source + '[arms.tasks]\ncontext = 8\nmix = [{ source = "tasks" }]\n')
+    write_jsonl(root / "data/tasks.jsonl", [{"instruction": "a long prompt " * n, "output": "yes"} for n in (5, 9)])
+    built = cli(root, "prepare", "tasks", "--json").json
+    (batch,) = pipeline.open_arm("tasks", root).batches(1000)
+    assert (batch["targets"] != -100).any(axis=1).all()
+    assert len(batch["targets"]) < built["sources"]["tasks"]["windows"]

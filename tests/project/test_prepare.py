@@ -210,9 +210,12 @@ def test_a_changed_library_is_told_from_changed_data(project):
 
 
 def test_max_passes_binds_a_stored_result_too(project):
-    cli(project, "prepare", "fresh")
-    edit_recipe(project, "[arms.fresh]", "[arms.fresh]\nmax_passes = 1")
-    assert "`max_passes = 1`" in cli(project, "prepare", "fresh", "--update", status=2).err
+    maps = project / cli(project, "prepare", "fresh", "--json").json["stages"][-1]["path"]
+    passes = max(entry["passes"] for entry in json.loads((maps / "manifest.json").read_text())["entries"])
+    edit_recipe(project, "[arms.fresh]", f"[arms.fresh]\nmax_passes = {passes}")
+    assert cli(project, "prepare", "fresh", "--update", "--json").json["stages"][-1]["status"] == "reused"
+    edit_recipe(project, f"max_passes = {passes}", f"max_passes = {passes - 1}")
+    assert f"`max_passes = {passes - 1}`" in cli(project, "prepare", "fresh", "--update", status=2).err
 
 
 @pytest.mark.parametrize("spelling", ["${CORPUS}", "{absolute}"])

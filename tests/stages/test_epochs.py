@@ -13,6 +13,7 @@ from stages import quota
 from stages.crop import Crop
 from stages.epochs import EntryInput, EntryRequest, EpochsRequest, MapEpochs
 from stages.errors import InputError
+from stages.kernels.windows import wins_toss
 from stages.store import Artifact
 from tests import oracle
 
@@ -179,3 +180,14 @@ def test_maps_widen_when_the_joined_ids_pass_2_to_the_32(lab, base_ids, dtype):
 def test_exact_dues_round_half_to_even_and_carry_no_error_from_phase_to_phase():
     assert quota.owed_under_budget("0.5", 12, 12) == [0, 1, 2, 2, 2, 3, 4, 4, 4, 5, 6, 6]
     assert quota.owed_beside_bases([["0.2"] * 5], [2] * 5) == [[0, 1, 2, 2, 2]]
+
+
+def test_a_plain_share_is_multiplied_before_it_is_divided():
+    base, share = 58, 0.2
+    assert round(base * share / (1 - share)) != round(base * (share / (1 - share)))
+    assert quota.owed_beside_bases([str(share)], [base]) == [[round(base * share / (1 - share))]]
+
+
+def test_a_toss_that_equals_the_probability_does_not_crop():
+    _, below, _ = Crop(probability=0.25, minimum=1).arguments(0, 0)
+    assert [wins_toss(np.uint64(bits), below) for bits in (2**62 - 1, 2**62)] == [True, False]

@@ -87,6 +87,11 @@ def test_shuffle_takes_whole_words_above_2_to_the_32_and_halves_below(top):
     assert partners[: draw_partners(words, top, partners)].tolist() == expected
 
 
+def test_a_whole_word_may_draw_the_top_itself():
+    top, partners = 2**33 + 5, np.empty(4, np.uint64)
+    assert partners[: draw_partners(np.array([top + 1, top], np.uint64), top, partners)].tolist() == [top]
+
+
 @pytest.mark.parametrize("dtype", ["|u1", "<u2", "<u4", "<u8"])
 @pytest.mark.parametrize("length", [0, 1, 100_001, 3_000_000])
 def test_arrays_are_stored_as_numpy_saves_them(tmp_path, dtype, length):

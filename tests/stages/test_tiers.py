@@ -61,6 +61,18 @@ def test_a_hash_equal_to_the_threshold_is_outside_the_pool(lab):
     assert tiers == [2, 1]
 
 
+def test_a_divided_threshold_rounds_down(lab):
+    edge = oracle.h("pool", "b") + 1
+    limits = (2 * edge - 1, 2 * edge)
+    assert [build(lab, [("b", 1)], 0, [1, 2], str(limit), 0, {}).array("tiers.npy")[0] for limit in limits] == [2, 1]
+
+
+@pytest.mark.parametrize(("budget", "members"), [(3, 3), (0.3, 3), (0.31, 4), (10, 10)])
+def test_the_pool_ends_with_the_document_that_reaches_the_budget(lab, budget, members):
+    artifact = build(lab, [(f"doc-{n}", 1) for n in range(10)], 0, [1], budget, 0, {})
+    assert artifact.manifest.documents_by_tier["1"] == members
+
+
 DIGESTS = st.lists(st.tuples(*[st.sampled_from([0, 1, 256, 2**63, 2**64 - 1])] * 2), max_size=20)
 
 
