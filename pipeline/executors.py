@@ -27,6 +27,11 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def scan_threads() -> int:
+    """For a scan in this process, made of many short kernel calls."""
+    return min(core_count(), _MOST_THREADS)
+
+
 class _Pool:
     def __init__(self, pool: futures.Executor, workers: int, ahead: int | None = None) -> None:
         self._pool = pool

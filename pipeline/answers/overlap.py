@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from pipeline.answers.uses import CHUNK, coverage
+from pipeline.answers.uses import CHUNK, coverage, kept_by, places_of
 from pipeline.data.arm import Arm
 from pipeline.data.stream import StreamArm
 from stages.shards import shards_of
@@ -19,6 +19,12 @@ def _mapped(arm: Arm, source: str) -> np.ndarray:
     """For each document, whether any of its windows is in a map."""
     bounds = arm.opened.artifacts.windows(source).array("documents.npy").view(np.int64)
     used = np.zeros(len(bounds) - 1, bool)
+    if all(entry.share is None for entry in arm.opened.declared.arm.mix if entry.source == source):
+        for place in places_of(arm.opened, source):  # a base serves all that it keeps
+            runs = kept_by(arm.opened, place)
+            following = np.searchsorted(runs.ends, bounds[:-1], "right")
+            used |= np.maximum(np.append(runs.starts, bounds[-1])[following], bounds[:-1]) < bounds[1:]
+        return used
     for first, most in coverage(arm, source):
         inside = np.clip(bounds - first, 0, len(most))
         documents = np.flatnonzero(np.diff(inside))

@@ -55,7 +55,7 @@ def _positions_of(arm: OpenedArm, ranges: list[tuple[int, int]]) -> Iterator[tup
             yield epoch, start + found
 
 
-def _places(arm: OpenedArm, source: str) -> list[int]:
+def places_of(arm: OpenedArm, source: str) -> list[int]:
     return [place for place, entry in enumerate(arm.declared.arm.mix) if entry.source == source]
 
 
@@ -64,13 +64,13 @@ def positions_of_windows(arm: OpenedArm, spans: list[tuple[str, int, int]]) -> I
     ranges = [
         ids
         for source, first, end in spans
-        for place in _places(arm, source)
+        for place in places_of(arm, source)
         for ids in _id_ranges(arm, place, first, end)
     ]
     return _positions_of(arm, ranges)
 
 
-def _kept(arm: OpenedArm, place: int) -> Runs:
+def kept_by(arm: OpenedArm, place: int) -> Runs:
     entry = arm.declared.arm.mix[place]
     highest = arm.declared.sources[entry.source].max_tier(entry.pool)
     return kept_windows(arm.artifacts.windows(entry.source), arm.artifacts.tiers(entry.source), PROBE, highest)
@@ -101,11 +101,11 @@ def coverage(arm: Arm, source: str) -> Iterator[tuple[int, np.ndarray]]:
         end = min(first + SLAB, count)
         most = np.zeros(end - first, np.min_scalar_type(arm.context))
         quota_ids = []
-        for place in _places(opened, source):
+        for place in places_of(opened, source):
             if opened.declared.arm.mix[place].share is not None:
                 quota_ids += _id_ranges(opened, place, first, end)
                 continue
-            for runs in _kept(opened, place).within(first, end).slices(CHUNK):
+            for runs in kept_by(opened, place).within(first, end).slices(CHUNK):
                 numbers = runs.numbers()
                 most[numbers - first] = np.maximum(most[numbers - first], _longest_in_base(opened, place, numbers))
         for epoch, positions in _positions_of(opened, quota_ids):
@@ -121,7 +121,7 @@ def input_tokens(arm: Arm, place: int) -> int:
         return sum(epoch.targets[place] for epoch in opened.artifacts.epochs.manifest.epochs)
     windows = opened.artifacts.windows(entry.source).array("windows.npy")
     if entry.share is None:
-        slices = _kept(opened, place).slices(CHUNK)
+        slices = kept_by(opened, place).slices(CHUNK)
         return arm.epochs * sum(int(sizes_of(windows[runs.numbers()]).sum()) for runs in slices)
     uses = _positions_of(opened, _id_ranges(opened, place, 0, len(windows)))
     return sum(int(arm.index.locate(epoch, positions).size.sum()) for epoch, positions in uses)

@@ -70,8 +70,14 @@ class Batches(BatchSequence):
             return max(full, int(np.bincount(plan.rows, plan.sizes + 1).max()))
         if self._multiple is None:
             return full
-        longest = int(plan.sizes.max()) + hf
-        return min(longest + -longest % self._multiple, full)
+        return int(self._rounded(plan.sizes.max()))
+
+    def _rounded(self, sizes: np.ndarray) -> np.ndarray:
+        """The width of a batch whose largest window has such a size."""
+        hf = self.style == "hf"
+        full = self.arm.context + hf
+        multiple = min(self._multiple or full, full)
+        return np.minimum(-(-(sizes + hf) // multiple) * multiple, full)
 
     def _batch(self, step: int) -> Batch:
         plan = self._order.plan(step)
@@ -99,4 +105,7 @@ class Batches(BatchSequence):
         order = self._order
         if self._multiple is None and self.style is None:
             return order.steps, order.rows, order.rows * self.arm.context
+        if isinstance(order, Bucketed):
+            slots = sum(int(rows @ self._rounded(sizes)) for rows, sizes in order.longest_rows())
+            return order.steps, order.rows, slots
         return order.steps, order.rows, sum(plan.row_count * self._width(plan) for plan in order.plans())

@@ -172,12 +172,13 @@ def locate_windows(ids: np.ndarray, epoch: int, entries: np.ndarray, cold: bool,
         for later in range(1, len(entries)):
             found += joined >= entries[later].first_id
         places[at], numbers[at], passes[at] = found, joined - entries[found].first_id, pass_number
-        prefetch(numba.carray(_pointer(entries[found].windows), numbers[at] + 1, np.uint64), numbers[at])
+        starts[at] = entries[found].windows + 8 * numbers[at]  # for now, the address of its word
         if cold:
-            _request(entries[found].windows + 8 * numbers[at], 8)
+            _request(starts[at], 8)
+    for at in range(len(ids)):  # nothing but loads, so that many cache misses are under way at once
+        starts[at] = numba.carray(_pointer(starts[at]), 1, np.int64)[0]
     for at in range(len(ids)):
-        entry, number = entries[places[at]], numbers[at]
-        window = numba.carray(_pointer(entry.windows), number + 1, np.uint64)[number]
+        entry, number, window = entries[places[at]], numbers[at], u64(starts[at])
         salt = entry.salt + u64(epoch) * entry.epoch_salt + u64(passes[at]) * entry.pass_salt
         crops[at] = cropped(window, u64(number), salt, entry.below, entry.minimum)
         starts[at], sizes[at] = np.int64(start_of(window)) + crops[at], np.int64(size_of(window)) - crops[at]

@@ -15,11 +15,14 @@ import numpy as np
 from pipeline.data.index import Located, MapIndex
 from pipeline.data.kernels import first_fit
 from pipeline.data.row_counts import cached_counts
+from pipeline.executors import Threads, scan_threads
 from stages.primitives import shuffle
+from stages.windows import MAX_CONTEXT
 
 BUCKET_BATCHES = 64
 BUCKET_LABEL = (1 << 20) + 1
 PACK_POSITIONS = 8192
+_SCAN_POSITIONS = 1 << 16
 _SIZE = Located._fields.index("size")
 
 
@@ -105,6 +108,22 @@ class Bucketed(Layout):
         start, order, columns = self._block_of(step)
         chosen = order[step * self.batch_size - start :][: self.batch_size]
         return Plan(np.arange(len(chosen)), start + chosen, columns.take(chosen, axis=1))
+
+    def longest_rows(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows of every batch and its largest size, in no order. Far quicker than planning each."""
+        size = self.batch_size
+        at_once = max(1, _SCAN_POSITIONS // (BUCKET_BATCHES * size))
+
+        def scan(first: int) -> tuple[np.ndarray, np.ndarray]:
+            edges = np.minimum(self._bounds[first : first + at_once + 1] * size, self.rows)
+            keys = self.index.span(int(edges[0]), int(edges[-1]))[_SIZE].astype(np.uint32)
+            keys |= np.repeat(np.arange(len(edges) - 1, dtype=np.uint32) * (MAX_CONTEXT + 1), np.diff(edges))
+            keys.sort()  # by block, then by size
+            ends = np.append(np.arange(size, len(keys), size), len(keys))
+            return np.diff(ends, prepend=0), (keys[ends - 1] & MAX_CONTEXT).astype(np.int64)
+
+        with Threads(scan_threads()) as threads:
+            yield from threads.map(scan, range(0, len(self._bounds) - 1, at_once))
 
     def step_of(self, place: int) -> int:
         start, order, _ = self._block_of(place // self.batch_size)

@@ -6,13 +6,16 @@ The file is the counts as little-endian uint16, then a SHA-256 of its folder's n
 import contextlib
 import hashlib
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from pipeline.executors import Threads, scan_threads
 from stages.durable import replace_file
 
 _DTYPE = np.dtype("<u2")
+_BLOCKS_PER_TASK = 32
 
 
 def _sealed(path: Path, counts: bytes) -> bytes:
@@ -26,7 +29,10 @@ def cached_counts(path: Path, blocks: int, count_rows: Callable[[int], int]) -> 
         counts = stored[: blocks * _DTYPE.itemsize]
         if stored == _sealed(path, counts):
             return np.frombuffer(counts, _DTYPE).astype(np.int64)
-    built = np.fromiter(map(count_rows, range(blocks)), _DTYPE, blocks)
+    with Threads(scan_threads()) as threads:
+        runs = (range(first, min(first + _BLOCKS_PER_TASK, blocks)) for first in range(0, blocks, _BLOCKS_PER_TASK))
+        counted = threads.map(lambda run: list(map(count_rows, run)), runs)
+        built = np.fromiter(chain.from_iterable(counted), _DTYPE, blocks)
     with contextlib.suppress(OSError):  # a read-only or full disk
         replace_file(path, _sealed(path, built.tobytes()))
     return built.astype(np.int64)
