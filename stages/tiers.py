@@ -48,8 +48,15 @@ class _HashIds:
     label: str
     wanted: np.ndarray  # for each of the shard's documents
 
+    @property
+    def is_large(self) -> bool:
+        """A small one costs less than handing it to a worker."""
+        return len(self.wanted) >= _WORTH_A_KERNEL
+
 
 def _hash_ids(task: _HashIds) -> np.ndarray:
+    if not task.wanted.any():
+        return np.empty(0, np.uint64)
     ids = task.shard.id_spans().select(task.wanted)
     if len(ids) < _WORTH_A_KERNEL:
         return h(task.label, map(str.encode, ids.strings()))
@@ -111,8 +118,9 @@ class FilterTiers(Stage[TiersManifest]):
         labels = self.request.labels or Labels()
 
         def hashes(label: str, wanted: np.ndarray) -> np.ndarray:
-            tasks = (_HashIds(shard, label, wanted[shard.document_range]) for shard in training)
-            return np.concatenate(list(work.executor.map(_hash_ids, tasks)))
+            tasks = [_HashIds(shard, label, wanted[shard.document_range]) for shard in training]
+            large = iter(list(work.executor.map(_hash_ids, (task for task in tasks if task.is_large))))
+            return np.concatenate([next(large) if task.is_large else _hash_ids(task) for task in tasks])
 
         pools = self.request.pools
         tiers = np.full(len(digests), VALIDATION, np.uint8)
