@@ -48,7 +48,7 @@ class Arm(BaseArm):
     # Internal from here on. An evaluation row is a word of the window index.
 
     def gather(self, located: Located) -> Windows:
-        starts = located.start + self._first_tokens[located.entry]
+        starts = located.start + self._first_tokens.take(located.entry)
         return Windows(self._tokens.find(starts), located.size, located.entry)
 
     def _validation_rows(self, source: str) -> np.ndarray:

@@ -7,6 +7,7 @@ disk work on them together, but costs a system call for each row. So it is done 
 import resource
 
 _ITEMS_PER_BLOCK = 16  # a block is 512 bytes, so this is one missing page in 128 items
+_WARM_STRIDE = 8  # asking is a system call too, so a cache that stays warm is asked about less often
 
 
 def _blocks_read() -> int:
@@ -18,8 +19,14 @@ class DiskWatch:
 
     def __init__(self) -> None:
         self._blocks = _blocks_read()
+        self._warm_calls = 0  # in a row
 
     def is_cold(self, items: int) -> bool:
-        """Whether the process read enough from the disk since the last call, to expect the same of so many items."""
+        """Whether the process read enough from the disk since it last asked, to expect the same of so many items."""
+        self._warm_calls += 1
+        if self._warm_calls > _WARM_STRIDE and self._warm_calls % _WARM_STRIDE:
+            return False
         before, self._blocks = self._blocks, _blocks_read()
-        return (self._blocks - before) * _ITEMS_PER_BLOCK > items
+        if (self._blocks - before) * _ITEMS_PER_BLOCK > items:
+            self._warm_calls = 0
+        return not self._warm_calls
