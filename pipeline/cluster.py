@@ -4,6 +4,7 @@ Workers read the inputs and write the shards and maps themselves, and send back 
 Joining or starting a cluster takes some seconds.
 """
 
+import importlib
 import logging
 import os
 import pickle
@@ -15,7 +16,8 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -169,6 +171,25 @@ def _join(address: str, stack: ExitStack) -> Any:
     return ray
 
 
+def _stop_local(ray: Any, kind: type[BaseException] | None, *_: object) -> None:
+    """Ray gives each of its servers a second to end, and has no public way to hurry them after Ctrl-C."""
+    node = getattr(ray._private.worker, "_global_node", None)
+    if kind is KeyboardInterrupt and node is not None:
+        psutil, stop = importlib.import_module("psutil"), node.kill_all_processes  # Ray brings its own psutil
+
+        def kill_at_once(**options: Any) -> None:
+            for _, server in node.live_processes():
+                with suppress(psutil.Error):
+                    root = psutil.Process(server.pid)
+                    for process in [root, *root.children(recursive=True)]:  # its agents would outlive it by a minute
+                        with suppress(psutil.Error):
+                            process.kill()
+            stop(**options)
+
+        node.kill_all_processes = kill_at_once
+    ray.shutdown()
+
+
 def _start_local(workers: int, stack: ExitStack) -> Any:
     # The first is Ray's switch, on every system, for binding to loopback without looking for an outside address. The
     # token keeps out the machine's other users.
@@ -182,7 +203,7 @@ def _start_local(workers: int, stack: ExitStack) -> Any:
     # Ray's sockets go in here, and the path of a socket must be short.
     parent = os.environ.get("RAY_TMPDIR", "/tmp")
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True))
-    stack.callback(ray.shutdown)
+    stack.push(partial(_stop_local, ray))
     # Even with usage statistics off, the head asks the metadata addresses of three clouds where it runs, unless it
     # finds this file at home. Workers get the true home back.
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}\n")
