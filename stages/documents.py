@@ -8,7 +8,7 @@ import xxhash
 
 from stages.readers.records import Records
 from stages.readers.settings import Unit
-from stages.spans import Spans
+from stages.spans import Spans, read_only
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,7 @@ def to_documents(records: Records, unit: Unit) -> Documents:
     from stages.kernels.pieces import find_pieces
 
     texts = records.texts
-    data = texts.data.view()
-    data.flags.writeable = False  # so that one compiled version serves every reader
+    data = read_only(texts.data)
     joined, offsets, first_pieces, characters = find_pieces(
         data, texts.starts, texts.ends, records.bounds, unit == "paragraph", unit in ("paragraph", "turn")
     )

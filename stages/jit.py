@@ -58,3 +58,6 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 # Inside a kernel, `prefetch(array, index)` starts loading that element into the cache.
 prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)
+
+# Inside a kernel, `memcpy(to, source, size)` copies between addresses.
+memcpy: Any = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, types.uintp))

@@ -6,6 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A read-only, contiguous view: numba would compile a kernel again for any other kind of array."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 @dataclass(frozen=True)
 class Spans:
     """Text `i` is `data[starts[i]:ends[i]]`, valid UTF-8. Spans ascend and may leave gaps."""

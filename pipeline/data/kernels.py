@@ -12,7 +12,7 @@ import numpy as np
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from stages.jit import inline, kernel, prefetch
+from stages.jit import inline, kernel, memcpy, prefetch
 from stages.kernels.windows import cropped, size_of, start_of
 
 u64 = np.uint64
@@ -29,7 +29,6 @@ def _pointer_to(typing_context: Any, address: Any) -> Any:
 
 _pointer: Callable[[Any], Any] = intrinsic(_pointer_to)
 _madvise: Any = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
-_memcpy: Any = types.ExternalFunction("memcpy", types.intp(types.uintp, types.intp, types.intp))
 
 
 @inline
@@ -125,7 +124,7 @@ def lay_rows(
     narrow = wide.view(np.uint16)
     for row in range(len(sizes)):
         _prefetch_piece(addresses, widths, sizes, row + _AHEAD)
-        _memcpy(wide.ctypes.data, addresses[row], (sizes[row] + 1) * widths[row])
+        memcpy(wide.ctypes.data, u64(addresses[row]), u64((sizes[row] + 1) * widths[row]))
         if widths[row] == 2:
             _lay_row(narrow, sizes[row], pad, ignore, row, out)
         else:

@@ -15,7 +15,7 @@ from numpy import float32, uint32, uint64
 from stages.encoders.lanes import WIDTH, add, first, load, shift, spread, store, where_greater
 from stages.encoders.trie import LONGEST, Trie
 from stages.jit import inline, kernel
-from stages.spans import Spans
+from stages.spans import Spans, read_only
 
 BLOCK = uint64(2048)  # a block closes at this many characters, and a part at this many bytes
 LOOKAHEAD = uint64(4 * LONGEST)  # bytes that surely hold the rest of a piece
@@ -55,18 +55,11 @@ def encode_unigram(trie: Trie, spans: Spans, bos: int | None, eos: int | None) -
         ]
     )
     if len(spans):
-        data, starts, ends = map(_frozen, (spans.data, spans.starts, spans.ends))
+        data, starts, ends = map(read_only, (spans.data, spans.starts, spans.ends))
         before, after = (NO_TOKEN if token is None else token for token in (bos, eos))
         _encode(trie, data, starts, ends, before, after, scratch, ids, offsets)
     ids.resize(offsets[-1], refcheck=False)
     return ids, offsets
-
-
-def _frozen(array: np.ndarray) -> np.ndarray:
-    """A read-only, contiguous view: numba would compile the kernel again for any other kind of array."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 @kernel

@@ -3,11 +3,10 @@
 import numpy as np
 from numba import types
 
-from stages.jit import inline, kernel
+from stages.jit import inline, kernel, memcpy
 
 u64 = np.uint64
 _memchr = types.ExternalFunction("memchr", types.uintp(types.uintp, types.intc, types.uintp))
-_memcpy = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, types.uintp))
 
 
 @inline
@@ -73,7 +72,7 @@ def find_pieces(
                 if start < end:
                     if not strip:
                         start, end = at, line_end
-                    _memcpy(u64(joined.ctypes.data) + u64(size), u64(data.ctypes.data) + u64(start), u64(end - start))
+                    memcpy(u64(joined.ctypes.data) + u64(size), u64(data.ctypes.data) + u64(start), u64(end - start))
                     size += end - start + 1
                     joined[size - 1] = 10
                     pieces += 1

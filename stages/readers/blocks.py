@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stages.readers import parts, scanners, utf8
+from stages.readers import parts, scanners
 from stages.readers.parts import File
-from stages.spans import Spans
+from stages.spans import Spans, read_only
 
 # A stream's chunks, each with the places in it just past the end of a record.
 Scanned = Iterable[tuple[np.ndarray, np.ndarray]]
@@ -55,7 +55,7 @@ class Block:
 
 
 def count_lines(data: np.ndarray) -> int:
-    return scanners.count_lf(utf8.read_only(data))
+    return scanners.count_lf(read_only(data))
 
 
 class _Buffer:

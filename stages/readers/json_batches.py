@@ -10,7 +10,7 @@ from stages.readers.lanes import LANES
 from stages.readers.parts import BadRecord, Row
 from stages.readers.records import Records, Tally
 from stages.readers.settings import ReadSettings
-from stages.spans import Spans
+from stages.spans import Spans, read_only
 
 
 def fast_records(
@@ -34,7 +34,7 @@ def fast_records(
     text_edges = np.empty(len(data) // 2 + 2 if bare else len(raw) + 1, np.int64)
     table = np.empty((4, len(raw)), np.int64)
     text_name, id_name = (np.frombuffer(key.encode(errors="surrogatepass"), np.uint8) for key in (text_key, id_key))
-    source, starts, ends = map(utf8.read_only, (raw.data, raw.starts, raw.ends))
+    source, starts, ends = map(read_only, (raw.data, raw.starts, raw.ends))
     count = json_kernel.extract(source, starts, ends, bare, text_name, id_name, texts, text_edges, ids, table)
     if count <= 0:
         return None

@@ -10,7 +10,7 @@ from stages.readers.blocks import Block
 from stages.readers.decoding import invalid_bytes, open_text
 from stages.readers.parts import File, Part, Row, Sample, Wanted
 from stages.readers.records import Records, Tally
-from stages.spans import Spans
+from stages.spans import Spans, read_only
 
 HINT = ", or split the file into smaller records with `split_by`"
 
@@ -65,7 +65,7 @@ def _texts(part: Part) -> Iterator[Spans]:
             yield raw
             continue
         ends = raw.ends.copy()
-        scanners.drop_last_blank_line(utf8.read_only(block.data), utf8.read_only(raw.starts), ends)
+        scanners.drop_last_blank_line(read_only(block.data), read_only(raw.starts), ends)
         ends = np.where(raw.ends - raw.starts > _limit(part.file) + 1, raw.ends, ends)  # too large either way
         if (ends > raw.starts).any():
             yield Spans(block.data, raw.starts, ends).select(ends > raw.starts)

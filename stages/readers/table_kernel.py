@@ -6,8 +6,7 @@ It never judges. At anything unusual it gives up, and the whole batch goes throu
 import numpy as np
 
 from stages.jit import kernel
-from stages.readers import utf8
-from stages.spans import Spans
+from stages.spans import Spans, read_only
 
 TAB, SPACE, QUOTE = b'\t "'
 GIVE_UP = -1
@@ -17,7 +16,7 @@ def column(raw: Spans, delimiter: str, width: int, number: int) -> Spans | None:
     """That cell of each row that is not empty. None unless all have `width` cells and sound quotes."""
     out = np.empty(raw.ends[-1] - raw.starts[0], np.uint8)
     edges = np.zeros(len(raw) + 1, np.int64)
-    data, starts, ends = map(utf8.read_only, (raw.data, raw.starts, raw.ends))
+    data, starts, ends = map(read_only, (raw.data, raw.starts, raw.ends))
     count = _column(data, starts, ends, ord(delimiter), width, number, out, edges)
     return Spans(out[: edges[count]], edges[:count], edges[1 : count + 1]) if count > 0 else None
 

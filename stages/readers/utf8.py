@@ -3,16 +3,9 @@
 import numpy as np
 
 from stages.jit import inline, kernel
-from stages.spans import Spans
+from stages.spans import Spans, read_only
 
 SPACE = 32
-
-
-def read_only(data: np.ndarray) -> np.ndarray:
-    """Kernels are compiled apart for writable arrays. Giving them one kind halves that work."""
-    view = data.view()
-    view.flags.writeable = False
-    return view
 
 
 def is_valid(data: np.ndarray) -> bool:
