@@ -5,11 +5,12 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import pytest
 import typer.main
 
 import pipeline
 from pipeline.cli import app
-from tests.projects import cli
+from tests.projects import LICENCE, cli, make_project, web_records, write_jsonl
 
 COMMANDS = {
     "init": "--web --chat --instruct --license --origin --source --license-url --redistribution --tokenizer --eos "
@@ -31,6 +32,118 @@ COMMANDS = {
     "tokenizer train": "--vocab-size --source",
     "tokenizer add": "--eos",
 }
+
+# Every released key of the recipe. Some rule each other out, so they are spread over several sources and arms.
+EVERY_KEY = f"""format = 1
+
+[tokenizers.small]
+path = "manifests/tokenizers/small.model"
+bos = "<s>"
+eos = "</s>"
+pad = "<pad>"
+
+[sources.web]
+files = ["data/web-*.jsonl"]
+unit = "paragraph"
+validation = 0.1
+pools = {{ share = 0.6, divisors = {{ P1 = 1, P3 = 3 }}, probe = 2 }}
+labels = {{ pool = "a", probe = "b", validation = "c" }}
+overflow = "truncate"
+where = [{{ field = "score", min = 1, max = 4 }}, {{ field = "score", in = [1, 2, 3] }}]
+dedup = true
+exclude = ["data/benchmark.jsonl"]
+{LICENCE}
+[sources.table]
+files = ["data/table.dat"]
+format = "csv"
+text = 1
+id = 0
+encoding = "cp1252"
+delimiter = "|"
+header = false
+on_error = "skip"
+max_record_bytes = 1000
+pools = {{ characters = 10, divisors = {{ P1 = 1 }} }}
+{LICENCE}
+[sources.book]
+files = ["data/book.txt"]
+split_by = "blank-line"
+unspace = true
+pools = {{ threshold = "18446744073709551615", divisors = {{ P1 = 1 }} }}
+{LICENCE}
+[sources.tasks]
+files = ["data/tasks.json"]
+unit = "example"
+split = "train"
+template = "Q: {{instruction}} A: "
+date = "2025-06-01"
+{LICENCE}
+[sources.raw]
+files = ["data/raw.bin"]
+unit = "tokens"
+validation = ["data/held-out.bin"]
+{LICENCE}
+[defaults]
+tokenizer = "small"
+context = 32
+
+[arms.maps]
+draw = "maps"
+seed = 7
+epochs = 2
+crop = {{ probability = 0.3, minimum = 4 }}
+mix = [{{ source = "table" }}, {{ source = "book" }}, {{ source = "tasks" }}]
+eval = ["web"]
+train = {{ model = "a/model", attention = "eager" }}
+
+[arms.budget]
+targets = 200
+max_passes = 4
+mix = [{{ source = "web", pool = "P1", share = 1, seed = 3, crop = false, max_passes = 2 }}]
+
+[arms.stream]
+draw = "stream"
+sampler_version = 1
+aligned = true
+holdout_windows = 2
+mix = [{{ source = "raw", weight = 1 }}]
+
+[train]
+preset = "tiny"
+width = 16
+heads = 2
+feed_forward = 32
+layers = 1
+seed = 1
+steps = 10
+batch_size = 4
+accumulation = 2
+layout = "bucketed"
+schedule = "wsd"
+learning_rate = 1e-3
+final_learning_rate = 1e-4
+warmup_steps = 2
+decay_steps = 2
+weight_decay = 0.01
+clip = 0.5
+milestones = 2
+eval_rows = 4
+keep_checkpoints = 1
+device = "cpu"
+compile = false
+"""
+
+
+@pytest.fixture(scope="module")
+def every_key(tmp_path_factory):
+    root = make_project(tmp_path_factory.mktemp("surface") / "project", recipe=EVERY_KEY)
+    write_jsonl(root / "data/benchmark.jsonl", web_records(0, 3))
+    (root / "data/table.dat").write_text("1|a river\n2|a stone\n3|a light\n")
+    (root / "data/book.txt").write_text("a river\n\na stone\n")
+    (root / "data/tasks.json").write_text('{"train": [{"instruction": "a river", "output": "a stone"}]}')
+    (root / "data/raw.bin").write_bytes(b"\5\0\6\0" * 100)
+    (root / "data/held-out.bin").write_bytes(b"\7\0\6\0" * 100)
+    return root
 
 
 def flags_by_command(group, prefix=""):
@@ -70,6 +183,26 @@ def test_python_names(project):
         "pad_to=None",
         "style=None",
     ]
+
+
+def test_recipe_keys(every_key):
+    prepared = cli(every_key, "prepare", "--all", "--json").json
+    assert sorted(arm["arm"] for arm in prepared["arms"]) == ["budget", "maps", "stream"]
+
+
+def test_stream_methods(every_key):
+    cli(every_key, "prepare", "stream")
+    stream = pipeline.open_arm("stream", root=every_key)
+    assert parameters(stream.batch) == ["step", "rank=0", "micro=0", "size=None"]
+    assert parameters(stream.validation) == parameters(stream.probe) == ["source"]
+    assert (stream.name, stream.context, stream.sources, stream.pad_id) == ("stream", 32, ["raw"], 0)
+    assert stream.digest and stream.vocab_size and stream.licenses["raw"]["license"] == "CC0-1.0"
+    assert {"input_ids", "targets", "source"} <= stream.batch(0, size=2).keys()
+    rows = stream.validation("raw")
+    assert parameters(rows.batches) == ["size"]
+    assert parameters(rows.head) == ["n"]
+    assert (len(rows), rows.targets, len(stream.probe("raw"))) == (2, 64, 0)
+    assert rows.characters == rows.bytes
 
 
 def test_only_training_imports_torch(project):
