@@ -12,16 +12,16 @@ from bench.harness import Bench, Run, check, contender
 from bench.harness.corpus import ARM, Text, cold_prepare, enlarged, project_of
 from bench.harness.report import goal, note, table
 from bench.harness.venvs import python_of, versions
-from pipeline.executors import core_count
-from pipeline.opened import open_locked
-from pipeline.project import Project
-from stages.shards import shards_of
+from pipeline.executors.pools import core_count
+from pipeline.project.folder import Project
+from pipeline.project.locked_arm import open_locked
+from stages.store.shards import shards_of
 
 
 def _tokens_digest(root: Path, source: str) -> str:
     digest = hashlib.sha256()
     for shard in shards_of(open_locked(Project(root), ARM).artifacts.tokens(source)):
-        digest.update(shard.array("tokens.npy").data)
+        digest.update(shard.tokens().data)
     return digest.hexdigest()
 
 

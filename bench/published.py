@@ -5,7 +5,7 @@ import shutil
 from bench.harness import Bench, contender
 from bench.harness.report import goal, note, table
 from bench.harness.synthetic import synthetic_store
-from stages.store import Store
+from stages.store.artifacts import Store
 
 
 def main(bench: Bench) -> None:

@@ -3,8 +3,8 @@
 from bench.harness import Bench, check, contender, pipeline
 from bench.harness.corpus import ARM, LARGE_BYTES, Text, built_project, enlarged
 from bench.harness.report import goal, table
-from pipeline.opened import open_locked
-from pipeline.project import Project
+from pipeline.project.folder import Project
+from pipeline.project.locked_arm import open_locked
 
 
 def _compare(bench: Bench, text: Text) -> None:

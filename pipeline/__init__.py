@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from stages.errors import InputError, MismatchError, PipelineError
 
 if TYPE_CHECKING:
-    from pipeline.data.open import open_arm
-    from pipeline.data.receipt import Receipt
+    from pipeline.loader.open import open_arm
+    from pipeline.loader.receipt import Receipt
 
 __all__ = ["InputError", "MismatchError", "PipelineError", "Receipt", "open_arm"]
 
 # Imported on first use, since most commands need no NumPy.
-_LAZY = {"open_arm": "pipeline.data.open", "Receipt": "pipeline.data.receipt"}
+_LAZY = {"open_arm": "pipeline.loader.open", "Receipt": "pipeline.loader.receipt"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from stages.manifests import Manifest, Record
-from stages.pins import FORMAT, digest_of, without_defaults
-from stages.store import Draft
+from stages.store.artifacts import Draft
+from stages.store.manifests import Manifest, Record
+from stages.store.pins import FORMAT, digest_of, without_defaults
 
 M = TypeVar("M", bound=Manifest)
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+# Every stage, in the order of the pipeline, and what its progress is counted in.
+STAGES = {"tokens": "bytes", "windows": "windows", "tiers": "bytes", "streams": "windows", "epochs": "windows"}
 
 
 class Executor(Protocol):
@@ -43,7 +47,7 @@ def key_of(stage: str, header: dict[str, Any]) -> str:
 
 class Stage(ABC, Generic[M]):
     NAME: ClassVar[str]
-    REVISION: ClassVar[int]  # a rule that changes the bytes gets a new one, and the old one stays for old locks
+    revision = 1  # of its rules. A build sets it before it asks for the key
     request: Record
 
     @abstractmethod
@@ -59,7 +63,7 @@ class Stage(ABC, Generic[M]):
 
     @cached_property
     def header(self) -> dict[str, Any]:
-        return header(self.REVISION, self.request, self.inputs())
+        return header(self.revision, self.request, self.inputs())
 
     @cached_property
     def key(self) -> str:

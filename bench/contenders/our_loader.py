@@ -21,5 +21,5 @@ if __name__ == "__main__":
         arm = open_arm(name, root)
         batches = arm.batches(BATCH, layout)
         targets = sum(int(np.count_nonzero(batch["targets"] != -100)) for batch in batches)
-        right = targets == sum(arm.opened.lock.epochs[0].targets.values())
+        right = targets == sum(arm.locked.lock.epochs[0].targets.values())
         report(timed(len(batch["input_ids"]) for batch in batches) | {"targets": targets, "right": right})

@@ -9,13 +9,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from pipeline.executors import Engine
-from stages.crop import Crop
-from stages.epochs import EntryInput, EntryRequest, EpochsRequest, MapEpochs, map_name
+from pipeline.executors.pools import Engine
+from stages.epochs.crop import Crop
+from stages.epochs.stage import EntryInput, EntryRequest, EpochsRequest, MapEpochs
 from stages.stage import Stage, Work
-from stages.store import Store
-from stages.tiers import FilterTiers, PoolsRequest, TiersRequest
-from stages.windows import IndexWindows, WindowsRequest
+from stages.store.artifacts import Store
+from stages.store.views import EpochMaps
+from stages.tiers.stage import FilterTiers, PoolsRequest, TiersRequest
+from stages.windows.stage import IndexWindows, WindowsRequest
 
 SEED, CROP = 1591996171, Crop(probability=0.30, minimum=8)
 WEB_TIERS = TiersRequest(validation_share=0.01, pools=PoolsRequest(divisors=[20, 5, 1], share=0.56, probe=100))
@@ -46,5 +47,5 @@ if __name__ == "__main__":
         manifest = stage.build(Work(draft, executor))
         draft.seal(manifest)
         store.publish(draft, stage.NAME, key)
-    maps = [manifest.files[map_name(epoch)].sha256 for epoch in range(len(getattr(manifest, "epochs", ())))]
+    maps = [manifest.files[EpochMaps.map_name(epoch)].sha256 for epoch in range(len(getattr(manifest, "epochs", ())))]
     print(json.dumps({"counts": manifest.counts, "maps": maps, "seconds": time.perf_counter() - started}))

@@ -6,10 +6,10 @@ from statistics import NormalDist
 import numpy as np
 
 from bench.harness import Bench
-from stages.manifests import ShardEntry, TokensManifest
-from stages.pins import FORMAT
-from stages.shards import DOCUMENT
-from stages.store import Store
+from stages.store.artifacts import Store
+from stages.store.manifests import ShardEntry, TokensManifest
+from stages.store.pins import FORMAT
+from stages.store.shards import DOCUMENT
 
 WINDOWS_PER_SEQUENCE = 1.094  # in `web`, at context 128
 _SEQUENCES_PER_SHARD = 96_000  # about what 16 MiB of text gives

@@ -15,7 +15,7 @@ def clean(
     as_json: AsJson = False,
 ) -> None:
     """Remove artifacts that no lock needs, and leftovers of killed builds. Runs and inputs stay."""
-    from pipeline.clean import clean
+    from pipeline.build.clean import clean
 
     cleaned = clean(open_project(root), dry_run=dry_run)
     if as_json:

@@ -9,8 +9,8 @@ from pipeline.cli.progress import Display
 from stages.errors import InputError
 
 if TYPE_CHECKING:
-    from pipeline.answers.diff import Diff
-    from pipeline.answers.orders import Parting
+    from pipeline.inspect.diff.rows import Parting
+    from pipeline.inspect.diff.verdict import Diff
 
 _MOST_INPUTS_SHOWN = 20
 _VERDICTS = {
@@ -29,7 +29,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Compare two arms or lock files. Exit 0 if they train on the same data, else 1."""
-    from pipeline.answers.diff import diff
+    from pipeline.inspect.diff.verdict import diff
 
     try:
         project = open_project(root)

@@ -8,7 +8,7 @@ from pipeline.cli.output import print_json, say
 from pipeline.cli.progress import Display
 
 if TYPE_CHECKING:
-    from pipeline.answers.find import Match
+    from pipeline.inspect.find import Match
 
 
 def find(
@@ -22,9 +22,9 @@ def find(
     as_json: AsJson = False,
 ) -> None:
     """Find documents by id or text, with their tier and every step that trains on them."""
-    from pipeline.answers.find import find
-    from pipeline.data.open import load_arm
-    from pipeline.opened import open_locked
+    from pipeline.inspect.find import find
+    from pipeline.loader.open import load_arm
+    from pipeline.project.locked_arm import open_locked
 
     display = Display()
     loaded = load_arm(open_locked(open_project(root), arm, display))

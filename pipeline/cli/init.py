@@ -51,8 +51,8 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Make a project from your data, or else from the synthetic sample."""
-    from pipeline.starter.init import init
-    from pipeline.starter.request import Request
+    from pipeline.init.init import init
+    from pipeline.init.request import Request
 
     licence = {
         "source": source,

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from pipeline.project import Project
+    from pipeline.project.folder import Project
 
 global_root: ContextVar[Path | None] = ContextVar("root", default=None)  # a `--root` given before the command
 
 
 def open_project(root: Path | None) -> "Project":
-    from pipeline.project import Project
+    from pipeline.project.folder import Project
 
     return Project.find(root or global_root.get())
 

@@ -6,7 +6,7 @@ from pipeline.cli.output import print_json, print_table, say
 from pipeline.cli.progress import Display
 
 if TYPE_CHECKING:
-    from pipeline.answers.plan import Plan
+    from pipeline.inspect.plan import Plan
 
 _LOCK_NOTES = {
     "none": "It has no lock yet. `pipeline prepare {arm}` writes one.",
@@ -20,7 +20,7 @@ def plan(
     arm: ArmName, batch_size: BatchSize = None, layout: Layout = None, root: Root = None, as_json: AsJson = False
 ) -> None:
     """Say what a run will consume: steps, targets, padding, shares and repeats. It writes no lock."""
-    from pipeline.answers.plan import plan
+    from pipeline.inspect.plan import plan
 
     result = plan(open_project(root), arm, batch_size, layout, Display())
     if as_json:

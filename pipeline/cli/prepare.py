@@ -6,9 +6,11 @@ from pipeline.cli.options import ArmNames, AsJson, Ray, Root, Workers, open_proj
 from pipeline.cli.output import print_json, print_table, say
 from pipeline.cli.progress import Display
 from stages.errors import InputError
+from stages.store.views import EpochMaps
 
 if TYPE_CHECKING:
-    from pipeline.prepare import Prepared
+    from pipeline.build.prepare import Prepared
+    from pipeline.project.kind import EntryUse
 
 
 def prepare(
@@ -21,8 +23,8 @@ def prepare(
     as_json: AsJson = False,
 ) -> None:
     """Build what is missing or damaged, and check it against the lock."""
-    from pipeline.executors import Engine
-    from pipeline.prepare import prepare
+    from pipeline.build.prepare import prepare
+    from pipeline.executors.pools import Engine
 
     project, display = open_project(root), Display()
     names = list(project.recipe.arms) if every_arm else arms
@@ -61,7 +63,7 @@ def _as_data(result: "Prepared") -> dict[str, Any]:
         "sources": {name: source.counts for name, source in lock.sources.items()},
         "epochs": [
             {
-                "file": arm.project.relative(arm.artifacts.epochs.folder / f"epoch-{number}.npy"),
+                "file": arm.project.relative(arm.artifacts.epochs.folder / EpochMaps.map_name(number)),
                 "sha256": epoch.sha256,
                 "windows": epoch.windows,
                 "targets": epoch.targets,
@@ -72,40 +74,26 @@ def _as_data(result: "Prepared") -> dict[str, Any]:
     }
 
 
+def _print_uses(uses: list["EntryUse"]) -> None:
+    names = [use.source + (f" {use.pool}" if use.pool else "") for use in uses]
+    shares = [f"{use.share:.2%}" for use in uses]
+    windows, targets = [use.windows or 0 for use in uses], [use.targets or 0 for use in uses]
+    if not any(targets):  # the run has no end
+        available = [use.available_targets for use in uses]
+        print_table(["source", ">tokens", ">share"], list(zip(names, available, shares, strict=True)))
+        return
+    rows = zip(names, windows, targets, shares, (f"{use.passes:.2f}" for use in uses), strict=True)
+    print_table(
+        ["source", ">windows", ">targets", ">share", ">passes"], [*rows, ("all", sum(windows), sum(targets), "", "")]
+    )
+
+
 def _render(result: "Prepared") -> None:
     arm, settings = result.arm, result.arm.declared.arm
     built, stages = len(result.seconds), len(arm.lock.stages)
     work = f"built {built} of {stages} stages in {sum(result.seconds.values()):.1f} s" if built else "nothing to build"
-    shape = "stream" if arm.declared.is_stream else f"{settings.epochs} epoch{'s' * (settings.epochs > 1)}"
-    say(f"{arm.lock.arm} ({shape}, context {settings.context}): {work}", style="bold")
-    names = [entry.source + (f" {entry.pool}" if entry.pool else "") for entry in settings.mix]
-    if arm.declared.is_stream:
-        streams = [arm.artifacts.streams(entry.source).manifest for entry in settings.mix]
-        weights = [entry.weight or 0.0 for entry in settings.mix]
-        print_table(
-            ["source", ">shards", ">tokens", ">share"],
-            [
-                (name, len(stream.training), stream.counts["tokens"], f"{weight / sum(weights):.2%}")
-                for name, stream, weight in zip(names, streams, weights, strict=True)
-            ],
-        )
-    else:
-        manifest = arm.artifacts.epochs.manifest
-        windows = [sum(counts) for counts in zip(*(epoch.windows for epoch in manifest.epochs), strict=True)]
-        targets = [sum(counts) for counts in zip(*(epoch.targets for epoch in manifest.epochs), strict=True)]
-        passes = [count / entry.kept_windows for count, entry in zip(windows, manifest.entries, strict=True)]
-        rows = zip(
-            names,
-            windows,
-            targets,
-            (f"{t / sum(targets):.2%}" for t in targets),
-            map("{:.2f}".format, passes),
-            strict=True,
-        )
-        print_table(
-            ["source", ">windows", ">targets", ">share", ">passes"],
-            [*rows, ("all", sum(windows), sum(targets), "", "")],
-        )
+    say(f"{arm.lock.arm} ({arm.kind.extent}, context {settings.context}): {work}", style="bold")
+    _print_uses(arm.kind.uses(arm.artifacts))
     path = arm.project.relative(arm.project.lock_path(arm.lock.arm))
     say(f"digest {arm.lock.digest}")
     say(f"Wrote {path}. Commit it, with manifests/inputs." if result.wrote_lock else f"Matches {path}.")

@@ -8,7 +8,7 @@ def pull(
     url: Url, arms: ArmNames = None, workers: Transfers = None, root: Root = None, as_json: AsJson = False
 ) -> None:
     """Download missing or damaged artifacts, and check every byte against the lock. No ARM: all that have locks."""
-    from pipeline.remote.pull import pull
+    from pipeline.transfer.pull import pull
 
     moved = pull(open_project(root), url, arms or (), workers=workers, observer=Display())
     print_json(moved) if as_json else render(moved, "Pulled", "from", "here")

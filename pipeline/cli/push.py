@@ -7,7 +7,7 @@ from pipeline.cli.output import print_json, say, size
 from pipeline.cli.progress import Display
 
 if TYPE_CHECKING:
-    from pipeline.remote.contents import Moved
+    from pipeline.transfer.contents import Moved
 
 Url = Annotated[str, typer.Argument(metavar="URL", help="Such as s3://bucket/folder, or the path of a folder.")]
 Transfers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Transfers to run at once. Default: 8.")]
@@ -24,7 +24,7 @@ def push(
     as_json: AsJson = False,
 ) -> None:
     """Upload the artifacts that a store lacks. No ARM: all that are built."""
-    from pipeline.remote.push import push
+    from pipeline.transfer.push import push
 
     moved = push(open_project(root), url, arms or (), repair=repair, workers=workers, observer=Display())
     print_json(moved) if as_json else render(moved, "Pushed", "to", "there")

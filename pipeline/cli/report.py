@@ -17,7 +17,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write a data card: sources, licences, counts, plots, sample rows, digests and how to rebuild."""
-    from pipeline.answers.report import as_markdown, report
+    from pipeline.inspect.report import as_markdown, report
 
     card = report(open_project(root), arm, out, Display())
     if as_json:

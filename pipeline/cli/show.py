@@ -9,7 +9,7 @@ from pipeline.cli.progress import Display
 from stages.errors import InputError
 
 if TYPE_CHECKING:
-    from pipeline.answers.rows import Draw, Step, Stretch, Window
+    from pipeline.inspect.show import Draw, Step, Stretch, Window
 
 
 def show(
@@ -25,9 +25,9 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show the rows of a step, or one window, with their text and where they come from."""
-    from pipeline.answers.rows import describe_step, describe_window
-    from pipeline.data.open import load_arm
-    from pipeline.opened import open_locked
+    from pipeline.inspect.show import describe_step, describe_window
+    from pipeline.loader.open import load_arm
+    from pipeline.project.locked_arm import open_locked
 
     loaded = load_arm(open_locked(open_project(root), arm, Display()))
     if step is not None and {epoch, position} == {None}:
@@ -74,7 +74,7 @@ def _render_draw(draw: "Draw") -> None:
 
 
 def _render_step(step: "Step") -> None:
-    from pipeline.answers.rows import Window
+    from pipeline.inspect.show import Window
 
     for row in step.rows:
         if isinstance(row, Window):

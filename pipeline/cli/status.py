@@ -7,7 +7,7 @@ _STYLES = {"changed": "yellow", "damaged": "red"}
 
 def status(arms: ArmNames = None, root: Root = None, as_json: AsJson = False) -> None:
     """Say which arms are unbuilt, ready, changed or damaged, and what to run next. No ARM: all."""
-    from pipeline.answers.status import status
+    from pipeline.inspect.status import status
 
     found = status(open_project(root), arms, Display())
     if as_json:

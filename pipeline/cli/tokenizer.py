@@ -7,7 +7,7 @@ from pipeline.cli.output import print_json, say
 from pipeline.cli.progress import Display
 
 if TYPE_CHECKING:
-    from pipeline.starter.tokenizer_commands import Added
+    from pipeline.init.tokenizer_commands import Added
 
 app = typer.Typer(help="Train a tokenizer, or copy one from the hub.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -26,7 +26,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a SentencePiece model on the recipe's sources."""
-    from pipeline.starter.tokenizer_commands import train_tokenizer
+    from pipeline.init.tokenizer_commands import train_tokenizer
 
     _render(train_tokenizer(open_project(root), name, vocab_size, sources or (), Display()), as_json)
 
@@ -40,7 +40,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Copy a tokenizer from the Hugging Face hub into the project."""
-    from pipeline.starter.tokenizer_commands import add_tokenizer
+    from pipeline.init.tokenizer_commands import add_tokenizer
 
     _render(add_tokenizer(open_project(root), name, hub_id, eos), as_json)
 

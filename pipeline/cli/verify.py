@@ -10,7 +10,7 @@ from pipeline.cli.progress import Display
 from stages.errors import InputError
 
 if TYPE_CHECKING:
-    from pipeline.verify import ArmVerdict
+    from pipeline.build.verify import ArmVerdict
 
 _MOST_UNCHECKED_SHOWN = 12
 
@@ -38,9 +38,9 @@ def verify(
             )
         raise typer.Exit(_verify_run(root, run, arms[0] if arms else None, as_json))
 
-    from pipeline.executors import Engine
-    from pipeline.findings import LockMismatchError
-    from pipeline.verify import verify
+    from pipeline.build.verify import verify
+    from pipeline.executors.pools import Engine
+    from pipeline.project.drift import LockMismatchError
 
     verdict = verify(
         open_project(root), arms or (), quick=quick, sample=sample, engine=Engine(workers, ray), observer=Display()

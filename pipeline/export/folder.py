@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from stages.durable import sync_folder
 from stages.errors import InputError
-from stages.store import MANIFEST
+from stages.store.durable import sync_folder
+from stages.store.views import MANIFEST
 
 _UNFINISHED = ".unfinished-export"
 

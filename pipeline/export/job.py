@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.data.arm import Arm
-from pipeline.data.stream import StreamArm
+from pipeline.kinds.maps.rows import Arm
+from pipeline.kinds.stream.rows import StreamArm
 
 
 @dataclass(frozen=True)

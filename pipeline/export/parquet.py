@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.data.arm import Arm
-from pipeline.data.index import Located
 from pipeline.export.job import Job, Written
+from pipeline.kinds.maps.rows import Arm
+from pipeline.loader.index import Located
 from stages.errors import InputError
 
 FILE_TOKENS = 1 << 27
@@ -56,7 +56,7 @@ def write(job: Job) -> Written:
             for _, group in groups:
                 writer.write_table(group)
 
-    epochs, written = arm.opened.artifacts.epochs.manifest.epochs, {}
+    epochs, written = arm.locked.artifacts.epochs.manifest.epochs, {}
     for source in dict.fromkeys(arm.sources):
         places = [place for place, name in enumerate(arm.sources) if name == source]
         counts: dict[str, object] = {

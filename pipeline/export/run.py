@@ -9,12 +9,12 @@ import msgspec
 
 from pipeline.export.folder import check_free, filling
 from pipeline.observer import SILENT, Observer
-from pipeline.opened import open_locked
-from pipeline.project import Project
-from stages.durable import write_synced
+from pipeline.project.folder import Project
+from pipeline.project.locked_arm import open_locked
 from stages.errors import InputError, nearest
-from stages.pins import FORMAT, Pin, pin_file, to_json
-from stages.store import MANIFEST
+from stages.store.durable import write_synced
+from stages.store.pins import FORMAT, Pin, pin_file, to_json
+from stages.store.views import MANIFEST
 
 # Each module has `write(job: Job) -> Written`.
 FORMATS = {
@@ -49,13 +49,13 @@ def _sync_and_pin(path: Path) -> Pin:
 def export(project: Project, name: str, format: str, out: Path, observer: Observer = SILENT) -> Export:
     if format not in FORMATS:
         raise InputError(f"There is no format `{format}`. {nearest(format, FORMATS)}")
-    opened = open_locked(project, name, observer)
+    locked = open_locked(project, name, observer)
     check_free(out)
 
-    from pipeline.data.open import load_arm
     from pipeline.export.job import Job
+    from pipeline.loader.open import load_arm
 
-    arm = load_arm(opened)
+    arm = load_arm(locked)
     with filling(out) as folder:
         with observer.task(f"{format} {name}", "percent") as progress:
             job = Job(arm, folder, lambda share: progress(int(100 * share), 100))
@@ -72,7 +72,7 @@ def export(project: Project, name: str, format: str, out: Path, observer: Observ
             arm=name,
             digest=arm.digest,
             context=arm.context,
-            tokenizer=msgspec.to_builtins(opened.lock.tokenizer),
+            tokenizer=msgspec.to_builtins(locked.lock.tokenizer),
             licenses={source: arm.licenses[source] for source in written.sources},
             keeps_order=written.keeps_order,
             sources=written.sources,

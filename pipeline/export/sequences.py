@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.data.stream import StreamArm
 from pipeline.export.job import Job, file_stems
-from pipeline.opened import OpenedArm
-from pipeline.requests import windows_request
+from pipeline.kinds.stream.rows import StreamArm
+from pipeline.project.locked_arm import LockedArm
 from stages.errors import InputError
-from stages.shards import Shard, shards_of
+from stages.store.shards import Shard, shards_of
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,12 @@ class KeptShard:
 
     def tokens(self) -> np.ndarray:
         stretches = np.column_stack([self.kept, self.whole - self.kept]).ravel()
-        return self.shard.array("tokens.npy")[np.repeat(np.tile([True, False], len(self.kept)), stretches)]
+        return self.shard.tokens()[np.repeat(np.tile([True, False], len(self.kept)), stretches)]
 
 
 @dataclass(frozen=True)
 class KeptSource:
-    arm: OpenedArm
+    arm: LockedArm
     name: str
     stem: str  # of its files
     weight: float
@@ -45,10 +44,10 @@ class KeptSource:
     def shards(self) -> Iterator[KeptShard]:
         declared, settings = self.arm.declared, self.arm.declared.sources[self.name]
         highest = max(settings.max_tier(entry.pool) for entry in declared.arm.mix if entry.source == self.name)
-        overflow = "split" if declared.is_stream else windows_request(settings, declared.arm.context).overflow
-        tiers, fitting = self.arm.artifacts.tiers(self.name).array("tiers.npy"), declared.arm.context + 1
+        overflow = "split" if declared.is_stream else settings.overflow_rule
+        tiers, fitting = self.arm.artifacts.tiers(self.name).by_document(), declared.arm.context + 1
         for shard in shards_of(self.arm.artifacts.tokens(self.name)):
-            whole = np.diff(shard.array("offsets.npy").view(np.int64))
+            whole = np.diff(shard.offsets().view(np.int64))
             kept = whole * np.repeat(tiers[shard.document_range] <= highest, np.diff(shard.document_bounds()))
             if overflow != "split":
                 kept[kept > fitting] = fitting if overflow == "truncate" else 0
@@ -58,24 +57,24 @@ class KeptSource:
 
 def kept_sources(job: Job, format: str) -> list[KeptSource]:
     """Those that the arm trains on. The weight is a stream's own, or else the share of all targets of the run."""
-    opened = job.arm.opened
+    locked = job.arm.locked
     if isinstance(job.arm, StreamArm):
-        weights = {entry.source: entry.weight or 0.0 for entry in opened.declared.arm.mix}
+        weights = {entry.source: entry.weight or 0.0 for entry in locked.declared.arm.mix}
     else:
-        targets = {name: sum(epoch.targets[name] for epoch in opened.lock.epochs) for name in job.arm.sources}
+        targets = {name: sum(epoch.targets[name] for epoch in locked.lock.epochs) for name in job.arm.sources}
         weights = {name: count / sum(targets.values()) for name, count in targets.items() if count}
     for name in weights:
-        if opened.declared.sources[name].unit == "example":
+        if locked.declared.sources[name].unit == "example":
             raise InputError(
                 f"`{name}` holds examples, and the format `{format}` has no place for their masks: a model would be "
                 "trained on the prompts too.\nUse `--format parquet`."
             )
-    return [KeptSource(opened, name, stem, weights[name]) for name, stem in file_stems(list(weights)).items()]
+    return [KeptSource(locked, name, stem, weights[name]) for name, stem in file_stems(list(weights)).items()]
 
 
 def tokens_of(job: Job, sources: list[KeptSource], source: KeptSource) -> Iterator[tuple[Shard, np.ndarray]]:
     """The kept tokens of one of the sources, shard by shard, with the job's progress through them all."""
-    sizes = [job.arm.opened.lock.sources[other.name].counts["tokens"] for other in sources]
+    sizes = [job.arm.locked.lock.sources[other.name].counts["tokens"] for other in sources]
     before = sum(sizes[: sources.index(source)])
     for kept in source.shards():
         job.progress((before + kept.shard.first_token) / sum(sizes))

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline.data.stream import StreamArm
 from pipeline.export.job import Job, Written
 from pipeline.export.sequences import KeptSource, kept_sources, order_note, tokens_of
+from pipeline.kinds.stream.rows import StreamArm
 from stages.errors import InputError
 
 SHARD_TOKENS = 100_000_000
@@ -18,7 +18,7 @@ def _numbered(job: Job, sources: list[KeptSource], source: KeptSource) -> Iterat
     runs = tokens_of(job, sources, source)
     if isinstance(job.arm, StreamArm):
         # Its own shards, so that the same draws give the same rows.
-        offering = job.arm.opened.artifacts.streams(source.name).manifest.training
+        offering = job.arm.locked.artifacts.streams(source.name).manifest.training
         numbers = {shard.input: number for number, shard in enumerate(offering)}
         yield from ((numbers[shard.input], tokens) for shard, tokens in runs if shard.input in numbers)
         return
@@ -51,7 +51,7 @@ def write(job: Job) -> Written:
         written[source.name] = {"shards": len(sizes), "tokens": sum(sizes.values()), "weight": source.weight}
 
     # Draws depend on the order of the sources, so these keys are not sorted.
-    settings = arm.opened.declared.arm
+    settings = arm.locked.declared.arm
     text = json.dumps({"sources": mix, "sampler_version": settings.sampler_version}, ensure_ascii=False, indent=1)
     (job.folder / "mix.json").write_text(text + "\n", encoding="utf-8")
     notes = [order_note(job)]

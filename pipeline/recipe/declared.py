@@ -6,8 +6,8 @@ from typing import Any
 
 from pipeline.recipe.globs import Roots, expand
 from pipeline.recipe.schema import ArmSettings, CropSettings, MixEntry, Source, TokenizerSettings
-from stages.encoders.settings import TokenizerSpec
-from stages.pins import without_defaults
+from stages.store.pins import without_defaults
+from stages.tokenize.encoders.settings import TokenizerSpec
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class Declared:
         if isinstance(crop, CropSettings) and crop.probability and self.sources[entry.source].unit != "example":
             return crop
         return None
+
+    def highest_tier(self, source: str) -> int:
+        """That any mix entry keeps of a source, or -1 if it is not in the mix."""
+        pools = (entry.pool for entry in self.arm.mix if entry.source == source)
+        return max(map(self.sources[source].max_tier, pools), default=-1)
 
     def roots(self, source: str) -> Roots:
         return Roots.of(glob for globs in self.sources[source].globs.values() for glob in globs)

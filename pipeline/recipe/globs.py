@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stages.errors import InputError
-from stages.urls import without_credentials
+from stages.files.urls import without_credentials
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 

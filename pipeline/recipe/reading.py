@@ -17,7 +17,7 @@ from pipeline.recipe.schema import ArmSettings, RecipeFile, Source, TokenizerSet
 from pipeline.recipe.tables import settings_from
 from pipeline.recipe.train_settings import check_train_table
 from stages.errors import InputError, nearest
-from stages.pins import FORMAT
+from stages.store.pins import FORMAT
 
 _ARM_NAME = re.compile(r"\w[\w.+-]*")
 

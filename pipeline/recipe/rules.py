@@ -4,10 +4,10 @@ import datetime
 from fractions import Fraction
 
 from pipeline.recipe.schema import LICENCE_KEYS, ArmSettings, MixEntry, Source
-from stages.conditions import Condition
-from stages.encoders.settings import check_template
 from stages.errors import InputError, nearest
-from stages.pins import without_defaults
+from stages.store.pins import without_defaults
+from stages.tiers.settings import Condition
+from stages.tokenize.encoders.settings import check_template
 
 _REFUSED_LICENCES = ("unknown", "none", "proprietary")
 _RAW_KEYS = {"files", "unit", "validation", *LICENCE_KEYS}

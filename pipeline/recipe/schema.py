@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from stages.conditions import Condition, Labels
-from stages.manifests import Record
-from stages.readers.settings import ReadSettings
+from stages.store.manifests import Record
+from stages.tiers.settings import Condition, Labels
+from stages.tokenize.readers.settings import ReadSettings
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -62,6 +62,10 @@ class Source(ReadSettings, frozen=True, kw_only=True):
     def globs(self) -> dict[str, list[str]]:
         """By the key that gives them."""
         return {"files": self.files, "validation": self.validation_globs, "exclude": self.exclude}
+
+    @property
+    def overflow_rule(self) -> Literal["split", "truncate", "drop"]:
+        return self.overflow or ("truncate" if self.unit == "example" else "split")
 
     @property
     def licence(self) -> dict[str, str]:

@@ -11,7 +11,7 @@ import msgspec
 from pipeline.runs.folder import Saved
 from pipeline.runs.records import Checkpoint, Evaluation
 from stages.errors import InputError
-from stages.pins import digest_of
+from stages.store.pins import digest_of
 
 # Settings that leave a run the same experiment.
 _INCIDENTAL = "preset seed accumulation milestones keep_checkpoints device compile attention".split()

@@ -2,9 +2,9 @@
 
 import shlex
 
-from pipeline.data.arm import Arm
-from pipeline.data.sequence import Batch
-from pipeline.data.stream import StreamArm
+from pipeline.kinds.maps.rows import Arm
+from pipeline.kinds.stream.rows import StreamArm
+from pipeline.loader.sequence import Batch
 from pipeline.recipe.train_settings import TrainSettings
 from stages.errors import InputError
 

@@ -16,9 +16,9 @@ from typing import TypeVar
 import msgspec
 
 from pipeline.runs.records import FORMAT, Checkpoint, Evaluation, Step
-from stages.durable import replace_file, sync_folder, write_synced
 from stages.errors import InputError, MismatchError
-from stages.pins import pin_file, to_json
+from stages.store.durable import replace_file, sync_folder, write_synced
+from stages.store.pins import pin_file, to_json
 
 METADATA = "checkpoint.json"
 

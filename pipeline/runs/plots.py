@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from pipeline.runs.compare import Comparison
 from pipeline.runs.records import Checkpoint, Evaluation, Step
-from stages.durable import replace_file
+from stages.store.durable import replace_file
 
 _MOST_POINTS = 400
 

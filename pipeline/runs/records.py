@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from pipeline.recipe.train_settings import TrainSettings
-from stages.pins import Pin
+from stages.store.pins import Pin
 
 FORMAT = 1
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from pipeline.data.receipt import Receipt
-from pipeline.lock import Lock
+from pipeline.loader.receipt import Receipt
 from pipeline.observer import Observer
+from pipeline.project.lock import Lock
 from pipeline.recipe.train_settings import TrainSettings, with_preset
 from pipeline.runs.feed import AnyArm, open_feed
 from pipeline.runs.folder import RunFolder, Saved
@@ -18,7 +18,7 @@ from pipeline.runs.records import FORMAT, Checkpoint, Evaluation, Parent, Step
 from pipeline.runs.replay import find_parting
 from pipeline.runs.schedule import learning_rate
 from stages.errors import InputError, MismatchError
-from stages.pins import digest_of
+from stages.store.pins import digest_of
 
 _RECIPE_OF_A_STEP = "schedule learning_rate final_learning_rate warmup_steps decay_steps weight_decay clip seed".split()
 
@@ -135,14 +135,14 @@ def plan_start(origin: Origin, arm: AnyArm, world_size: int, observer: Observer)
         format=FORMAT,
         arm=arm.name,
         digest=arm.digest,
-        design=_design(arm.opened.lock),
+        design=_design(arm.locked.lock),
         licenses=arm.licenses,
-        sampler_version=arm.opened.lock.sampler_version,
+        sampler_version=arm.locked.lock.sampler_version,
         context=arm.context,
         vocab_size=arm.vocab_size,
         world_size=world_size,
         settings=msgspec.structs.replace(
-            settings, seed=arm.opened.declared.arm.seed if settings.seed is None else settings.seed
+            settings, seed=arm.locked.declared.arm.seed if settings.seed is None else settings.seed
         ),
         overrides=origin.overrides,
         parent=None,

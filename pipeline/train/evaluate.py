@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from pipeline.data.evaluation import EvalRows
+from pipeline.loader.evaluation import EvalRows
 from pipeline.recipe.train_settings import TrainSettings
 from pipeline.runs.feed import AnyArm
 from pipeline.runs.records import Evaluation, Score
@@ -20,11 +20,11 @@ _TOP_K = 40
 class Evaluator:
     def __init__(self, arm: AnyArm, settings: TrainSettings, world: World) -> None:
         self.world, self.context = world, arm.context
-        self.encoder = arm.opened.encoder()
+        self.encoder = arm.locked.encoder()
         self.batch_size = math.ceil(settings.batch_size / (world.size * settings.accumulation))
         self.validation: dict[str, tuple[EvalRows, int]] = {}  # the rows to score, and how many there are in all
         self.probe: dict[str, tuple[EvalRows, int]] = {}
-        for source in arm.opened.declared.sources:
+        for source in arm.locked.declared.sources:
             for chosen, rows in ((self.validation, arm.validation(source)), (self.probe, arm.probe(source))):
                 if len(rows):
                     chosen[source] = rows.head(settings.eval_rows) if settings.eval_rows else rows, len(rows)

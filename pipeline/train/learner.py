@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-from pipeline.data.sequence import Batch
+from pipeline.loader.sequence import Batch
 from pipeline.recipe.train_settings import TrainSettings
 from pipeline.train.model import UNSCORED, LanguageModel
 from pipeline.train.world import World

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import msgspec
 import torch
 
-from pipeline.data.open import load_arm
-from pipeline.data.receipt import ROW_BYTES, Receipt
-from pipeline.prepare import prepare_for_use
-from pipeline.project import Project
+from pipeline.build.prepare import prepare_for_use
+from pipeline.loader.open import load_arm
+from pipeline.loader.receipt import ROW_BYTES, Receipt
+from pipeline.project.folder import Project
 from pipeline.runs.feed import AnyArm, open_feed
 from pipeline.runs.folder import Saved
 from pipeline.runs.plots import draw_losses
@@ -26,7 +26,7 @@ from pipeline.train.model import Decoder, LanguageModel
 from pipeline.train.signals import deferred_signals
 from pipeline.train.world import World, join_world
 from stages.errors import InputError
-from stages.pins import digest_of
+from stages.store.pins import digest_of
 
 
 @dataclass(frozen=True)
@@ -158,10 +158,10 @@ class Trainer:
 
 
 def train(project: Project, name: str, origin: Origin, stop_after: int | None, watcher: Watcher) -> Trained:
-    opened = prepare_for_use(project, name, watcher)
+    locked = prepare_for_use(project, name, watcher)
     with join_world(origin.settings.device) as world, ExitStack() as held:
         watcher = watcher if world.leads else Watcher()
-        arm = load_arm(opened)
+        arm = load_arm(locked)
         start = plan_start(origin, arm, world.size, watcher)
         trainer = Trainer(arm, origin, start, world, watcher)
         if world.leads:

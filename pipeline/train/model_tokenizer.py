@@ -7,11 +7,11 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers
 
 from pipeline.runs.feed import AnyArm
-from stages.encoders.base import Encoder
-from stages.encoders.model_file import BYTE, META_SPACE, UNKNOWN, parse_model
-from stages.encoders.settings import tokenizer_files
 from stages.errors import InputError
-from stages.spans import Spans
+from stages.native.spans import Spans
+from stages.tokenize.encoders.base import Encoder
+from stages.tokenize.encoders.model_file import BYTE, META_SPACE, UNKNOWN, parse_model
+from stages.tokenize.encoders.settings import tokenizer_files
 
 _SAMPLE = "The 12 quick brown foxes jumped over several lazy dogs"
 
@@ -41,7 +41,7 @@ def _converted(path: Path) -> Any:
 
 
 def _of_arm(arm: AnyArm, encoder: Encoder) -> Any:
-    spec = arm.opened.declared.tokenizer_spec(arm.opened.project.root)
+    spec = arm.locked.declared.tokenizer_spec(arm.locked.project.root)
     assert spec
     files = tokenizer_files(Path(spec.path))
     if "tokenizer" in files:
@@ -63,7 +63,7 @@ def _reads_alike(tokenizer: Any, encoder: Encoder) -> bool:
 
 def fitting_tokenizer(place: str, name: str, arm: AnyArm) -> Any:
     """The model's own, or the arm's where the model has none or a smaller one. None if neither has one."""
-    tokenizer, encoder = _of_model(place), arm.opened.encoder()
+    tokenizer, encoder = _of_model(place), arm.locked.encoder()
     if encoder is None:
         return tokenizer
     if tokenizer is not None and not _reads_alike(tokenizer, encoder):

@@ -51,7 +51,7 @@ class Pretrained(LanguageModel):
         super().__init__()
         assert settings.model
         transformers.logging.disable_progress_bar()
-        folders = [Path(settings.model).expanduser(), arm.opened.project.root / settings.model]
+        folders = [Path(settings.model).expanduser(), arm.locked.project.root / settings.model]
         place = str(checkpoint or next(filter(Path.is_dir, folders), settings.model))
         self.inner = _load(place, settings.attention).to(world.device)
         _check_fit(self.inner, settings.model, arm)

@@ -4,10 +4,10 @@ import json
 import struct
 from itertools import pairwise
 
-from stages.encoders.load import load_encoder
-from stages.encoders.model_file import BYTE, CONTROL, NORMAL, UNKNOWN
-from stages.encoders.settings import TokenizerSpec
-from stages.spans import Spans
+from stages.native.spans import Spans
+from stages.tokenize.encoders.load import load_encoder
+from stages.tokenize.encoders.model_file import BYTE, CONTROL, NORMAL, UNKNOWN
+from stages.tokenize.encoders.settings import TokenizerSpec
 
 CHAT_SPECIALS = ("<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|user|>", "<|assistant|>", "<|end|>", "<|call|>")
 

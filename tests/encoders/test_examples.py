@@ -5,10 +5,10 @@ from itertools import groupby
 
 import pytest
 
-from stages.encoders.settings import check_template
 from stages.errors import InputError
-from stages.examples import encode_examples
-from stages.readers.records import Dialogue, Instruction
+from stages.tokenize.chat.examples import encode_examples
+from stages.tokenize.encoders.settings import check_template
+from stages.tokenize.readers.records import Dialogue, Instruction
 from tests.encoders.made import CHAT_SPECIALS, load, rows, write_byte_level, write_metaspace, write_model
 
 PROMPT = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"

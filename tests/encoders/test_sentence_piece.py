@@ -4,9 +4,9 @@ import sys
 import pytest
 import sentencepiece
 
-from stages.encoders.canary import CANARY_TEXTS
-from stages.encoders.settings import Vocabulary, tokenizer_files
 from stages.errors import InputError
+from stages.tokenize.encoders.canary import CANARY_TEXTS
+from stages.tokenize.encoders.settings import Vocabulary, tokenizer_files
 from tests.encoders.made import load, rows, write_model
 
 PIECES = [("▁", -2), ("a", -3), ("▁a", -4), ("中", -6)]

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tokenizers
 
-from stages.encoders import tokenizer_json
-from stages.encoders.canary import CANARY_TEXTS
-from stages.encoders.load import load_encoder
-from stages.encoders.settings import TokenizerSpec, Vocabulary, tokenizer_files
 from stages.errors import InputError
-from stages.spans import Spans
+from stages.native.spans import Spans
+from stages.tokenize.encoders import tokenizer_json
+from stages.tokenize.encoders.canary import CANARY_TEXTS
+from stages.tokenize.encoders.load import load_encoder
+from stages.tokenize.encoders.settings import TokenizerSpec, Vocabulary, tokenizer_files
 from tests.encoders.made import load, rows, write_byte_level, write_json, write_metaspace
 
 END = "<|endoftext|>"

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sentencepiece import SentencePieceProcessor
 
-from stages.encoders.model_file import NORMAL, UNUSED, USER_DEFINED
-from stages.encoders.unigram import BLOCK
-from stages.spans import Spans
+from stages.native.spans import Spans
+from stages.tokenize.encoders.model_file import NORMAL, UNUSED, USER_DEFINED
+from stages.tokenize.encoders.unigram import BLOCK
 from tests.encoders.made import load, rows, write_model
 
 SMALL = [("▁", -2), ("a", -3), ("b", -3), ("ab", -4), ("aa", -5.5), ("中", -6), ("中文", -7)]

@@ -27,7 +27,7 @@ def encoded(texts):
 
 def kept_documents(root, arm, source, records, highest):
     """Each kept document's sequences, from the library and the records themselves."""
-    tiers = pipeline.open_arm(arm, root).opened.artifacts.tiers(source).array("tiers.npy")
+    tiers = pipeline.open_arm(arm, root).locked.artifacts.tiers(source).by_document()
     return [encoded(record["text"].split("\n")) for record, tier in zip(records, tiers, strict=True) if tier <= highest]
 
 

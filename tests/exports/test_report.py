@@ -10,8 +10,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import pipeline
-from pipeline.answers.report import lengths
-from pipeline.answers.report.blocks import Link
+from pipeline.inspect.report import lengths
+from pipeline.inspect.report.blocks import Link
 from tests.exports.conftest import AWKWARD
 from tests.exports.test_export import encoded, flat
 from tests.projects import cli, make_project, web_records
@@ -59,7 +59,7 @@ def test_a_browser_draws_the_page_and_keeps_text_as_text(built, tmp_path):
     assert "\\x1b[31m \\u202e" in page["text"] and arm.digest in page["text"]
     assert page["overflow"] == 0
     (low, first_colour), (high, second_colour) = page["bars"]
-    targets = arm.opened.lock.epochs[0].targets
+    targets = arm.locked.lock.epochs[0].targets
     assert low / high == pytest.approx(targets[AWKWARD] / targets["chat"], abs=0.002) and first_colour != second_colour
 
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
-from stages.encode import EncodeFile
+from stages.tokenize.shard_task import EncodeFile
 from tests.projects import cli, make_project, web_records, write_jsonl
 
 PATIENCE = 240  # seconds; only a test that is failing waits so long

@@ -15,11 +15,11 @@ from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
-from pipeline.executors import Engine
+from pipeline.build.prepare import prepare
+from pipeline.executors.pools import Engine
 from pipeline.observer import Observer
-from pipeline.prepare import prepare
-from pipeline.project import Project
-from stages.readers import parts
+from pipeline.project.folder import Project
+from stages.tokenize.readers import parts
 
 PART_BYTES = 12_000
 

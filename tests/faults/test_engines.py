@@ -6,7 +6,7 @@ import pyarrow.csv
 import pyarrow.feather
 import pyarrow.parquet
 
-from pipeline.executors import Engine, Processes, Threads
+from pipeline.executors.pools import Engine, Processes, Threads
 from tests.faults.builds import STREAM_ARM, shard_keys, snapshot
 from tests.projects import cli, edit_recipe, make_project, web_records
 
@@ -22,9 +22,9 @@ def test_threads_and_processes_give_the_same_bytes(tmp_path, monkeypatch):
     edit_recipe(root, 'web-*.jsonl"]', 'web-*"]\ndedup = true\nwhere = [{ field = "score", min = 1 }]')
     copy = shutil.copytree(root, tmp_path / "processes")
     # All files are then cut in this process, which alone knows of the small parts.
-    monkeypatch.setattr("stages.parts._SMALL_FILE_BYTES", 0)
-    monkeypatch.setattr("stages.parts._FILES_PER_WORKER", 10**9)
-    monkeypatch.setattr("stages.readers.parts.PART_BYTES", 12_000)
+    monkeypatch.setattr("stages.tokenize.scheduling._SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr("stages.tokenize.scheduling._FILES_PER_WORKER", 10**9)
+    monkeypatch.setattr("stages.tokenize.readers.parts.PART_BYTES", 12_000)
     for folder, executor in ((root, Threads(3)), (copy, Processes(2))):
         monkeypatch.setattr(Engine, "open", lambda *_, executor=executor: executor)
         cli(folder, "prepare", "--all")

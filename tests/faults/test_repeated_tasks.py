@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stages.durable import replace_file
-from stages.npy import ArrayWriter
-from stages.store import Store
+from stages.store.artifacts import Store
+from stages.store.durable import replace_file
+from stages.store.npy import ArrayWriter
 
 MAP = np.arange(1000, dtype="<u4")
 

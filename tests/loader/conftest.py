@@ -56,6 +56,6 @@ def load(built):
     @cache
     def load(name):
         arm = pipeline.open_arm(name, built)
-        return arm, oracle.run_windows(arm.opened)
+        return arm, oracle.run_windows(arm.locked)
 
     return load

@@ -31,7 +31,7 @@ def test_rows_are_the_uncropped_windows_of_their_tier(load, kind, source, entry)
     arm, _ = load("mixed")
     expected = [
         [oracle.Window(0, 0, entry, tokens, targets)]
-        for tier, tokens, targets, _ in oracle.source_windows(arm.opened, source)
+        for tier, tokens, targets, _ in oracle.source_windows(arm.locked, source)
         if tier == (255 if kind == "validation" else 0) and max(targets) >= 0
     ]
     rows = getattr(arm, kind)(source)
@@ -58,7 +58,7 @@ def test_text_counts_are_those_of_the_input(load, built):
 
 def test_only_responses_count_in_examples(load):
     arm, _ = load("mixed")
-    rows, encoder = arm.validation("tasks"), arm.opened.encoder()
+    rows, encoder = arm.validation("tasks"), arm.locked.encoder()
     text = "".join(encoder.decode(row[row >= 0]) for batch in rows.batches(8) for row in batch["targets"])
     assert (rows.characters, rows.bytes) == (len(text), len(text.encode()))
 
@@ -86,5 +86,5 @@ def test_an_added_space_is_no_text_and_eos_pads_where_there_is_no_pad(project):
 
 def test_golden_characters_are_those_that_the_tiers_count(golden):
     arm = pipeline.open_arm("chatty", golden)
-    by_tier = arm.opened.artifacts.tiers("web").manifest.characters_by_tier
+    by_tier = arm.locked.artifacts.tiers("web").manifest.characters_by_tier
     assert (arm.probe("web").characters, arm.validation("web").characters) == (by_tier["0"], by_tier["255"])

@@ -42,7 +42,7 @@ def test_windows_are_those_of_the_maps(load, name):
 
 def test_locate_gives_the_counts_of_the_manifest(load):
     arm, run = load("mixed")
-    for epoch, record in enumerate(arm.opened.artifacts.epochs.manifest.epochs):
+    for epoch, record in enumerate(arm.locked.artifacts.epochs.manifest.epochs):
         located = arm.index.locate(epoch, range(sum(record.windows)))
         assert np.bincount(located.entry, located.targets).tolist() == record.targets
         assert located.size.tolist() == [len(window.targets) for window in run if window.epoch == epoch]
@@ -92,7 +92,7 @@ def test_each_target_is_served_once(load, layout):
         sources = np.broadcast_to(batch["source"].reshape(len(scored), -1), scored.shape)
         served.update(zip(sources[scored].tolist(), batch["targets"][scored].tolist(), strict=True))
     assert served == Counter((window.entry, token) for window in run for token in window.targets if token != -100)
-    assert served.total() == sum(sum(epoch.targets.values()) for epoch in arm.opened.lock.epochs)
+    assert served.total() == sum(sum(epoch.targets.values()) for epoch in arm.locked.lock.epochs)
 
 
 @pytest.mark.parametrize("style", [None, "hf"])
@@ -137,7 +137,7 @@ def test_golden_padding(golden, layout, most):
     arm = pipeline.open_arm("12k-fresh-s1", golden)
     counts = [(np.sum(batch["targets"] != -100), batch["targets"].size) for batch in arm.batches(512, layout)]
     targets, slots = np.sum(counts, axis=0)
-    assert targets == sum(arm.opened.lock.epochs[0].targets.values())
+    assert targets == sum(arm.locked.lock.epochs[0].targets.values())
     assert 1 - targets / slots <= most
 
 

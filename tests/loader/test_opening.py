@@ -11,7 +11,8 @@ import pytest
 
 import pipeline
 from pipeline import InputError, MismatchError
-from pipeline.data import disk, layouts, row_counts, tokens
+from pipeline.loader import layouts, row_counts, tokens
+from pipeline.loader import page_cache as disk
 from tests.projects import cli, edit_recipe
 
 
@@ -26,7 +27,7 @@ def test_an_arm_describes_itself(built, monkeypatch):
     assert (arm.name, arm.context, arm.epochs, arm.pad_id) == ("mixed", 30, 2, 0)
     assert arm.sources == ["tasks", "web", "chat", "web"]
     assert arm.digest == cli(built, "prepare", "mixed", "--json").json["digest"]
-    assert arm.vocab_size == arm.opened.encoder().vocabulary.size
+    assert arm.vocab_size == arm.locked.encoder().vocabulary.size
     assert arm.licenses["exam"]["license"] == "CC0-1.0"
 
 
@@ -37,7 +38,7 @@ def test_the_loader_imports_no_torch(built):
 
 def test_opening_needs_no_inputs_and_refuses_damage(copy):
     shutil.rmtree(copy / "data")
-    file = pipeline.open_arm("main", copy).opened.artifacts.epochs.folder / "epoch-1.npy"
+    file = pipeline.open_arm("main", copy).locked.artifacts.epochs.folder / "epoch-1.npy"
     file.write_bytes(file.read_bytes()[:-1] + b"\x7f")
     with pytest.raises(MismatchError, match=r"epoch-1\.npy"):
         pipeline.open_arm("main", copy)

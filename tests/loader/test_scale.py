@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.data.open import load_arm
-from stages import npy
-from stages.store import Artifact
+from pipeline.loader.open import load_arm
+from stages.store import npy
+from stages.store.views import view_of
 from tests.projects import LICENCE, make_project, write_jsonl
 
 MANY = f"""
@@ -38,7 +38,7 @@ from stages import npy
 assert run(["prepare", "many", "--json"]) == 0
 npy._COPY_BYTES = 0  # as if each shard were large enough to be mapped
 arm = pipeline.open_arm("many")
-encoder = arm.opened.encoder()
+encoder = arm.locked.encoder()
 texts = [encoder.decode(row[row >= 0]) for batch in arm.batches(256) for row in batch["targets"]]
 assert sorted(map(int, texts)) == list(range(int(sys.argv[1])))
 """
@@ -77,13 +77,13 @@ def rewrite(path, array, *, after=0):
 
 def with_manifest(opened, place, **changes):
     old = opened.artifacts.by_place[place]
-    changed = Artifact(old.folder, msgspec.structs.replace(old.manifest, **changes), old.pin)
+    changed = view_of(old.folder, msgspec.structs.replace(old.manifest, **changes), old.pin)
     return dataclasses.replace(opened, artifacts=type(opened.artifacts)(opened.artifacts.by_place | {place: changed}))
 
 
 def test_wide_tokens_past_two_to_the_32_in_wide_maps(load, built, tmp_path):
     """Moves a small arm's tokens and ids far up, and expects the same batches."""
-    opened = pipeline.open_arm("main", shutil.copytree(built, tmp_path / "copy")).opened
+    opened = pipeline.open_arm("main", shutil.copytree(built, tmp_path / "copy")).locked
     far, raised = (1 << 32) + 5, 1 << 31
 
     for source in "web", "chat":

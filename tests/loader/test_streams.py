@@ -10,8 +10,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import pipeline
-from stages import raw
-from stages.draws import Sampler, draw_below
+from stages.streams.draws import Sampler, draw_below
+from stages.tokenize import raw
 from tests.loader import oracle
 from tests.projects import LICENCE, cli, edit_recipe, make_project, write_jsonl
 
@@ -98,7 +98,7 @@ def test_known_batches(tmp_path, monkeypatch, case):
         rows = whole_rows(arm.batch(known["step"], known["rank"], known["micro"], size=known["size"]))
         assert rows[: len(known["first_tokens"]), 0].tolist() == known["first_tokens"]
         assert hashlib.sha256(rows.astype("<i8").tobytes()).hexdigest() == known["sha256"]
-    assert arm.opened.lock.sampler_version == case["version"]
+    assert arm.locked.lock.sampler_version == case["version"]
     cli(tmp_path, "verify", "stream")
 
 
@@ -106,7 +106,7 @@ def kept_tokens(opened, source, keep):
     """For each input file, the tokens of the documents whose tier passes."""
     shards = opened.artifacts.tokens(source).manifest.shards
     inputs = [shard.input for shard in shards for _ in range(shard.counts["documents"])]
-    tiers, files = opened.artifacts.tiers(source).array("tiers.npy"), {}
+    tiers, files = opened.artifacts.tiers(source).by_document(), {}
     for number, tier, document in zip(inputs, tiers, oracle.sequences(opened, source), strict=True):
         if keep(tier):
             files.setdefault(number, []).extend(token for ids, _ in document for token in ids)
@@ -135,10 +135,10 @@ mix = [
     (np.arange(999) % 200).astype("<u2").tofile(root / "raw.bin")
     write_jsonl(root / "data/web-00.jsonl", [{"text": "too short"}])
     arm = prepared(root)
-    assert arm.opened.artifacts.streams("web").manifest.counts["short_files"] == 1
+    assert arm.locked.artifacts.streams("web").manifest.counts["short_files"] == 1
 
     files = [
-        [item for item in kept_tokens(arm.opened, source, lambda tier: tier <= 2).items() if len(item[1]) > 101]
+        [item for item in kept_tokens(arm.locked, source, lambda tier: tier <= 2).items() if len(item[1]) > 101]
         for source in arm.sources
     ]
     lengths = [[len(tokens) for _, tokens in source] for source in files]
@@ -148,19 +148,19 @@ mix = [
     assert batch["source"].tolist() == [entry for entry, _, _ in expected]
     assert np.transpose(draws[:3]).tolist() == [[entry, files[entry][shard][0], at] for entry, shard, at in expected]
     lines = [
-        [t for document in oracle.sequences(arm.opened, s) for ids, _ in document for t in ids] for s in arm.sources
+        [t for document in oracle.sequences(arm.locked, s) for ids, _ in document for t in ids] for s in arm.sources
     ]
     assert [lines[e][start] for e, start in zip(draws.entry, draws.start, strict=True)] == list(
         batch["input_ids"][:, 0]
     )
 
     for source in "web", "chat":
-        held_out = kept_tokens(arm.opened, source, lambda tier: tier == 255).values()
+        held_out = kept_tokens(arm.locked, source, lambda tier: tier == 255).values()
         rows = [row for tokens in held_out for row in oracle.chunks(tokens, 101)[:3] if len(row) == 101]
         holdout = arm.validation(source)
         assert whole_rows(holdout.batches(99)[0]).tolist() == rows
         assert holdout.targets == 100 * len(rows) > 0
-        assert holdout.bytes == sum(len(arm.opened.encoder().token_bytes()[t]) for row in rows for t in row[1:])
+        assert holdout.bytes == sum(len(arm.locked.encoder().token_bytes()[t]) for row in rows for t in row[1:])
     assert len(arm.validation("raw")) == len(arm.probe("web")) == 0
 
 

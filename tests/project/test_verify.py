@@ -3,9 +3,10 @@ import shutil
 
 import pytest
 
-from pipeline import digests
-from stages import epochs, store
-from stages.readers import parts
+from pipeline.project import digest_cache as digests
+from stages.epochs import stage as epochs
+from stages.store import artifacts as store
+from stages.tokenize.readers import parts
 from tests.projects import cli, flip_bit, snapshot
 
 
@@ -67,7 +68,7 @@ def test_a_full_verify_names_a_damaged_artifact(ready):
 
 def test_rot_that_leaves_no_trace_is_found_by_verify_and_then_repaired(project, monkeypatch):
     monkeypatch.setattr(digests, "stamp_of", lambda path: f"{path.stat().st_size}:1:1:1")
-    monkeypatch.setattr("stages.inputs.stamp_of", digests.stamp_of)
+    monkeypatch.setattr("stages.files.inputs.stamp_of", digests.stamp_of)
     cli(project, "prepare", "main")
     clean = snapshot(project)
     flip_bit(next(project.glob("artifacts/epochs/*/epoch-0.npy")))

@@ -1,6 +1,8 @@
 import pytest
 
-from stages.readers import compression, decoding, parts, table_layout
+from stages.tokenize.readers import parts
+from stages.tokenize.readers.delimited import layout as table_layout
+from stages.tokenize.readers.text import compression, decoding
 
 
 @pytest.fixture

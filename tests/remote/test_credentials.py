@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from stages.urls import without_credentials
+from stages.files.urls import without_credentials
 from tests.projects import cli, edit_recipe
 from tests.remote.helpers import clone, published, read_from
 from tests.remote.seaweed import KEY, SECRET
@@ -150,4 +150,6 @@ def test_an_idle_local_prepare_imports_nothing_remote(built):
     code = "import sys; from pipeline.cli import run; assert not run(sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", code, "prepare", "main", "--root", built]
     modules = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
-    assert "pipeline.inputs" in modules and not {"fsspec", "pipeline.remote", "stages.remote"} & set(modules)
+    assert "pipeline.project.inputs" in modules and not {"fsspec", "pipeline.transfer", "stages.files.remote"} & set(
+        modules
+    )

@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from pipeline.executors import Engine, Processes
-from pipeline.prepare import prepare, prepare_for_use
-from pipeline.project import Project
+from pipeline.build.prepare import prepare, prepare_for_use
+from pipeline.executors.pools import Engine, Processes
+from pipeline.project.folder import Project
+from pipeline.project.url_globs import match_url
 from pipeline.recipe.globs import AbsentError, match
-from pipeline.remote.matching import match_url
 from stages.errors import InputError
-from stages.inputs import RemoteFile
+from stages.files.inputs import RemoteFile
 from tests.projects import cli, edit_recipe, web_records, write_jsonl
 from tests.remote.helpers import When, clone, flipped, make_raw_project, published, read_from
 
@@ -26,7 +26,7 @@ def test_a_build_equals_one_from_local_copies(s3, project, tmp_path, monkeypatch
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    monkeypatch.setattr("stages.remote.CHUNK_BYTES", 10_000)
+    monkeypatch.setattr("stages.files.remote.CHUNK_BYTES", 10_000)
     pq.write_table(pa.Table.from_pylist(web_records(5, 50)), project / "data/web-2.parquet")
     (project / "data/web-3.jsonl").touch()
     write_jsonl(project / "data/banned.jsonl", web_records(0, 20))
@@ -135,8 +135,8 @@ def test_only_a_few_copies_are_on_disk_at_once(s3, tmp_path, monkeypatch):
         return fetch(self, path)
 
     monkeypatch.setattr(RemoteFile, "fetch", counting)
-    monkeypatch.setattr("stages.parts._SMALL_OBJECT_BYTES", 0)  # so the first is shared among the workers
-    monkeypatch.setattr("stages.raw.PART_TOKENS", 20_000)
+    monkeypatch.setattr("stages.tokenize.scheduling._SMALL_OBJECT_BYTES", 0)  # so the first is shared among the workers
+    monkeypatch.setattr("stages.tokenize.raw.PART_TOKENS", 20_000)
     for root in (local, remote):
         cli(root, "prepare", "stream", "--workers", 2)
     assert len(counts) == 16 and max(counts) <= 3 and counts[-1] <= 2

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.digests import Digests
-from pipeline.project import Project
-from pipeline.remote.depots import open_depot
-from pipeline.remote.pull import pull
-from pipeline.remote.push import push
+from pipeline.project.digest_cache import DigestCache
+from pipeline.project.folder import Project
+from pipeline.transfer.object_store import open_depot
+from pipeline.transfer.pull import pull
+from pipeline.transfer.push import push
 from stages.errors import InputError
-from stages.pins import Pin
+from stages.store.pins import Pin
 from tests.projects import cli
 from tests.remote.helpers import When, clone, flipped, make_raw_project, object_name, published, sha256
 
@@ -138,7 +138,7 @@ def test_push_sends_no_file_that_fails_its_pin(depot, built, large, tmp_path, si
     url, files = depot
     root = shutil.copytree(large if size == "large" else built, tmp_path / "copy", ignore=lambda *_: ["data"])
     path = first(root, "shards/*/tokens.npy")
-    digest, digests = sha256(path), Digests(Project(root).store)
+    digest, digests = sha256(path), DigestCache(Project(root).store)
     [(_, pin)] = digests.of([path]).values()
     path.write_bytes(flipped(path.read_bytes()))
     assert "artifact damaged" in cli(root, "push", url, status=1).err

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from pipeline.executors import Threads
-from stages.manifests import ShardEntry, TiersManifest, TokensManifest
-from stages.shards import DOCUMENT
+from pipeline.executors.pools import Threads
 from stages.stage import Work
-from stages.store import Artifact, Store
-from stages.windows import IndexWindows, WindowsRequest
+from stages.store.artifacts import Store
+from stages.store.manifests import ShardEntry, TiersManifest, TokensManifest
+from stages.store.shards import DOCUMENT
+from stages.store.views import view_of
+from stages.windows.stage import IndexWindows, WindowsRequest
 
 HEADER = {"format": 1, "revision": 1, "request": {}, "inputs": ["synthetic"]}
 
@@ -20,7 +21,7 @@ class Lab:
     def _publish(self, draft, stage, manifest):
         self.made += 1
         pin = draft.seal(manifest)
-        return Artifact(self.store.publish(draft, stage, f"{self.made:x}"), manifest, pin)
+        return view_of(self.store.publish(draft, stage, f"{self.made:x}"), manifest, pin)
 
     def run(self, stage):
         with self.store.draft() as draft, Threads(2) as threads:

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stages import quota
-from stages.crop import Crop
-from stages.epochs import EntryInput, EntryRequest, EpochsRequest, MapEpochs
+from stages.epochs import quota
+from stages.epochs.crop import Crop
+from stages.epochs.stage import EntryInput, EntryRequest, EpochsRequest, MapEpochs
 from stages.errors import InputError
-from stages.kernels.windows import wins_toss
-from stages.store import Artifact
+from stages.store.views import view_of
+from stages.windows.kernels import wins_toss
 from tests import oracle
 
 CASES = json.loads(Path(__file__).with_name("maps.json").read_text())["cases"]
@@ -166,7 +166,7 @@ def test_a_budget_in_many_phases_costs_one_shuffle(lab, monkeypatch):
 def test_maps_widen_when_the_joined_ids_pass_2_to_the_32(lab, base_ids, dtype):
     # The base claims a great many windows, of which its pool keeps the first four. The quota takes two passes of two.
     small = lab.windows([5] * 4, 8)
-    vast = Artifact(small.folder, msgspec.structs.replace(small.manifest, counts={"windows": base_ids}), small.pin)
+    vast = view_of(small.folder, msgspec.structs.replace(small.manifest, counts={"windows": base_ids}), small.pin)
     entries = [EntryRequest(max_tier=1, seed=0), EntryRequest(max_tier=1, seed=0, share="0.5")]
     sources = [
         EntryInput("a", vast, lab.tiers([0] * 4), 8),

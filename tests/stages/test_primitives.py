@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stages import npy
 from stages.errors import MismatchError
-from stages.jit import kernel
-from stages.kernels.sha256 import leading_words
-from stages.kernels.shuffle import draw_partners
-from stages.kernels.windows import mix64
-from stages.primitives import h, shuffle, shuffling
-from stages.spans import Spans
+from stages.native.jit import kernel
+from stages.native.primitives import h, shuffle, shuffling
+from stages.native.shuffle_kernel import draw_partners
+from stages.native.spans import Spans
+from stages.store import npy
+from stages.tiers.sha256_kernel import leading_words
+from stages.windows.kernels import mix64
 from tests import oracle
 
 GOLDEN = json.loads(Path(__file__).with_name("primitives.json").read_text(encoding="utf-8"))

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stages.conditions import Labels
 from stages.errors import InputError
-from stages.exclusions import among, repeats
-from stages.tiers import FilterTiers, PoolsRequest, TiersRequest
+from stages.tiers.exclusions import among, repeats
+from stages.tiers.settings import Labels
+from stages.tiers.stage import FilterTiers, PoolsRequest, TiersRequest
 from tests import oracle
 
 DOCUMENTS = st.lists(st.tuples(st.integers(0, 60).map("doc-{}".format), st.integers(1, 9)), min_size=8, max_size=40)
@@ -43,28 +43,28 @@ def test_tiers_follow_the_rules(lab, documents, validation, divisors, budget, pr
             build(lab, documents, validation, divisors, budget, probe, labels)
         return
     artifact = build(lab, documents, validation, divisors, budget, probe, labels)
-    assert artifact.array("tiers.npy").tolist() == expected
+    assert artifact.by_document().tolist() == expected
     assert artifact.manifest.documents_by_tier == {str(tier): expected.count(tier) for tier in set(expected)}
 
 
 @given(st.floats(0.1, 0.5), st.floats(0.5, 1))
 def test_pools_nest_within_a_budget_and_across_budgets(lab, small, large):
     documents = [(f"doc-{n}", 1 + n % 7) for n in range(200)]
-    inner, outer = (build(lab, documents, 0.1, [1, 3], share, 0, {}).array("tiers.npy") for share in (small, large))
+    inner, outer = (build(lab, documents, 0.1, [1, 3], share, 0, {}).by_document() for share in (small, large))
     assert (outer <= inner).all()
     assert np.array_equal(inner == 255, outer == 255)
 
 
 def test_a_hash_equal_to_the_threshold_is_outside_the_pool(lab):
     edge = oracle.h("pool", "a")
-    tiers = [build(lab, [("a", 1)], 0, [1], str(limit), 0, {}).array("tiers.npy")[0] for limit in (edge, edge + 1)]
+    tiers = [build(lab, [("a", 1)], 0, [1], str(limit), 0, {}).by_document()[0] for limit in (edge, edge + 1)]
     assert tiers == [2, 1]
 
 
 def test_a_divided_threshold_rounds_down(lab):
     edge = oracle.h("pool", "b") + 1
     limits = (2 * edge - 1, 2 * edge)
-    assert [build(lab, [("b", 1)], 0, [1, 2], str(limit), 0, {}).array("tiers.npy")[0] for limit in limits] == [2, 1]
+    assert [build(lab, [("b", 1)], 0, [1, 2], str(limit), 0, {}).by_document()[0] for limit in limits] == [2, 1]
 
 
 @pytest.mark.parametrize(("budget", "members"), [(3, 3), (0.3, 3), (0.31, 4), (10, 10)])

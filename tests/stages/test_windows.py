@@ -2,12 +2,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stages.windows import MAX_CONTEXT, sizes_of, starts_of
+from stages.windows.stage import MAX_CONTEXT, sizes_of, starts_of
 from tests import oracle
 
 
 def unpacked(artifact):
-    words = artifact.array("windows.npy")
+    words = artifact.words()
     return list(zip(starts_of(words).tolist(), sizes_of(words).tolist(), (words % 2 == 1).tolist(), strict=True))
 
 
@@ -20,7 +20,7 @@ def test_windows_follow_the_rules(lab, lengths, context, overflow):
     artifact, expected = lab.windows(lengths, context, overflow), oracle.windows(lengths, context, overflow)
     assert unpacked(artifact) == [window[1:] for window in expected]
     before = [sum(window[0] < document for window in expected) for document in range(len(lengths) + 1)]
-    assert artifact.array("documents.npy").tolist() == before
+    assert artifact.document_bounds().tolist() == before
     counts, too_long = artifact.manifest.counts, sum(length - 1 > context for length in lengths)
     assert (counts["windows"], counts["targets"]) == (len(expected), sum(window[2] for window in expected))
     assert counts.get("truncated_sequences", 0) == too_long * (overflow == "truncate")

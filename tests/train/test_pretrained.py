@@ -6,7 +6,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 import pipeline
-from stages.spans import Spans
+from stages.native.spans import Spans
 from tests.encoders.made import write_byte_level
 from tests.projects import LICENCE, cli, make_golden
 from tests.train.running import column, lines, train
@@ -81,7 +81,7 @@ def test_a_run_with_dropout_resumes_exactly_and_saves_the_arms_tokenizer(root, t
     train(root, "main", tmp_path / "run")
     assert column(tmp_path / "run", "loss") == column(tmp_path / "unbroken", "loss")
     cli(root, "verify", "--run", tmp_path / "run/model")
-    encoder = pipeline.open_arm("main", root).opened.encoder()
+    encoder = pipeline.open_arm("main", root).locked.encoder()
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "run/model")
     text = "the river  山 é"
     assert [*tokenizer(text)["input_ids"], 3] == encoder.encode(Spans.of([text]))[0].tolist()

@@ -1,0 +1,1 @@
+"""Running the graph of stages: `prepare`, `verify` and `clean`."""

@@ -1,0 +1,154 @@
+"""`prepare`: build what is missing or damaged, and check it against the lock.
+
+With nothing to do it only reads manifests and compares stamps, and imports neither NumPy nor any stage.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from pipeline.build.exclusive import exclusive
+from pipeline.build.preload import preloading
+from pipeline.executors.pools import Engine
+from pipeline.observer import SILENT, Observer
+from pipeline.project.artifacts import Place
+from pipeline.project.digest_cache import DigestCache
+from pipeline.project.drift import LockMismatchError, check_artifacts, lock_edits, source_changes
+from pipeline.project.folder import Project
+from pipeline.project.inputs import Inputs, find_inputs, total_bytes
+from pipeline.project.lock import DamagedLockError, Lock, read_lock, write_input_lists, write_lock
+from pipeline.project.locked_arm import LockedArm, open_locked
+from pipeline.recipe.declared import Declared
+from pipeline.recipe.globs import AbsentError
+from stages.errors import PipelineError
+
+if TYPE_CHECKING:
+    from pipeline.build.builder import Builder
+
+
+@dataclass(frozen=True)
+class Prepared:
+    arm: LockedArm
+    seconds: dict[Place, float]  # of the stages that were built; the others were reused
+    warnings: list[str]
+    wrote_lock: bool = False
+
+
+class _Preparer:
+    def __init__(self, project: Project, engine: Engine, observer: Observer, update: bool) -> None:
+        self.project = project
+        self.engine = engine
+        self.observer = observer
+        self.update = update
+        self.digests = DigestCache(project.store, observer=observer)
+        self.resources = ExitStack()
+        self._builder: Builder | None = None
+
+    def binding_lock(self, declared: Declared, inputs: Inputs) -> Lock | None:
+        """The lock that the build must match, once it is known that nothing has moved away from it."""
+        lock = None if self.update else read_lock(self.project, declared.name)
+        if lock and (changes := source_changes(self.project, lock, declared, inputs, self.digests)):
+            raise LockMismatchError(declared.name, changes)
+        return lock
+
+    def standing_revisions(self, declared: Declared, inputs: Inputs) -> dict[Place, int]:
+        """Those of the lock, while nothing has moved away from it. A change takes `--update`, which ends them."""
+        try:
+            lock = self.binding_lock(declared, inputs)
+        except PipelineError:
+            return {}
+        return lock.revisions if lock else {}
+
+    def reuse(self, declared: Declared, lock: Lock) -> LockedArm | None:
+        artifacts, findings = check_artifacts(self.project, lock, self.digests)
+        if damaged := [finding for finding in findings if finding.kind == "damaged"]:
+            self.observer.note(
+                f"Repairing {damaged[0].file}" + (f" and {len(damaged) - 1:,} more." if damaged[1:] else ".")
+            )
+        return None if findings else LockedArm(self.project, declared, lock, artifacts)
+
+    def builder(self, inputs: Inputs) -> "Builder":
+        """Takes the build lock and starts the workers, the first time that there is something to build."""
+        if self._builder is None:
+            from pipeline.build.builder import Builder
+
+            store = self.project.store
+            self.resources.enter_context(exclusive(store, self.observer))
+            executor = self.resources.enter_context(self.engine.open(store, total_bytes(inputs)))
+            self._builder = Builder(self.project, store, executor, self.digests, self.observer)
+        return self._builder
+
+    def prepare(self, declared: Declared, inputs: Inputs, lock: Lock | None) -> Prepared:
+        seconds: dict[Place, float] = {}
+        arm = self.reuse(declared, lock) if lock else None
+        if arm is None:
+            builder = self.builder(inputs)
+            lock = lock or self.binding_lock(declared, inputs)  # a build that we waited for may have written it
+            arm, seconds = builder.build(declared, inputs, lock)
+        if lock and (edits := lock_edits(lock, declared, arm.artifacts)):
+            raise LockMismatchError(declared.name, edits)
+        prepared = Prepared(arm, seconds, list(arm.kind.warnings(arm.artifacts, inputs)))
+        old = lock or self._replaced_lock(declared.name)
+        write_input_lists(self.project, inputs)
+        if lock is None:
+            write_lock(self.project, arm.lock, old)
+        return replace(prepared, wrote_lock=lock is None and old != arm.lock)
+
+    def _replaced_lock(self, arm: str) -> Lock | None:
+        try:
+            return read_lock(self.project, arm)
+        except DamagedLockError:
+            return None
+
+
+def prepare(
+    project: Project,
+    names: Sequence[str],
+    *,
+    update: bool = False,
+    engine: Engine | None = None,
+    observer: Observer = SILENT,
+) -> list[Prepared]:
+    """Every arm is checked against the recipe's rules and its lock before any is built."""
+    arms = [project.recipe.declare(name) for name in dict.fromkeys(names)]
+    preparer = _Preparer(project, engine or Engine(), observer, update)
+    try:
+        with preparer.resources:
+            with preloading(update or not project.store.root.exists()):
+                inputs = [find_inputs(project, declared, preparer.digests) for declared in arms]
+            locks = [preparer.binding_lock(*pair) for pair in zip(arms, inputs, strict=True)]
+            return [preparer.prepare(*arm) for arm in zip(arms, inputs, locks, strict=True)]
+    finally:
+        preparer.digests.save()
+
+
+def build_unlocked(project: Project, name: str, observer: Observer = SILENT) -> LockedArm:
+    """The arm as recipe and inputs now have it, whatever its lock says. Without its inputs, the locked arm will do."""
+    declared, preparer = project.recipe.declare(name), _Preparer(project, Engine(), observer, update=False)
+    try:
+        with preparer.resources:
+            inputs = find_inputs(project, declared, preparer.digests)
+            return preparer.builder(inputs).build(
+                declared, inputs, None, preparer.standing_revisions(declared, inputs)
+            )[0]
+    except AbsentError as absent:
+        try:
+            return open_locked(project, name, observer)
+        except PipelineError:
+            raise absent from None
+    finally:
+        preparer.digests.save()
+
+
+def prepare_for_use(project: Project, name: str, observer: Observer = SILENT) -> LockedArm:
+    """Prepare the arm where its inputs are here. Where they are not, artifacts that match the lock will do."""
+    try:
+        return prepare(project, [name], observer=observer)[0].arm
+    except AbsentError as absent:
+        try:
+            return open_locked(project, name, observer)
+        except LockMismatchError:
+            raise
+        except PipelineError:
+            raise absent from None

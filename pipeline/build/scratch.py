@@ -1,0 +1,34 @@
+"""An empty store in which `verify` rebuilds, beside the artifacts so that it is on their disk and a cluster sees it."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from stages.store.artifacts import Store
+
+IN_USE = "in-use.lock"  # held for as long as the folder is needed, so that `clean` can tell it from a leftover
+
+
+def scratch_root(store: Store) -> Path:
+    return store.root / "scratch"
+
+
+@contextlib.contextmanager
+def scratch_store(store: Store) -> Iterator[Store]:
+    from filelock import FileLock
+
+    parent = scratch_root(store)
+    made = [folder for folder in (parent, store.root) if not folder.exists()]
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        temporary = tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
+    except OSError:  # a read-only project can be verified too
+        temporary = tempfile.TemporaryDirectory(prefix="pipeline-verify-", ignore_cleanup_errors=True)
+    try:
+        with temporary as folder, FileLock(Path(folder, IN_USE)):
+            yield Store(Path(folder), rehearsal=True)
+    finally:
+        for empty in made:
+            with contextlib.suppress(OSError):
+                empty.rmdir()

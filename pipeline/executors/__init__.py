@@ -1,0 +1,1 @@
+"""Ordered maps over tasks, on threads, processes or Ray. The choice changes no byte."""

@@ -1,0 +1,130 @@
+"""Ordered maps over tasks. Every executor runs the same task bodies, so the choice changes no byte."""
+
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from stages.errors import PipelineError
+from stages.stage import Executor
+from stages.store.artifacts import Store
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Kernels, Arrow and hashing release the GIL, so a few threads keep their cores busy and start at once. Many would
+# queue for the little that holds it, and then processes repay their second of start-up.
+_MOST_THREADS = 4
+_WORTH_PROCESSES_BYTES = 256 << 20
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def scan_threads() -> int:
+    """For a scan in this process, made of many short kernel calls."""
+    return min(core_count(), _MOST_THREADS)
+
+
+class _Pool:
+    def __init__(self, pool: futures.Executor, workers: int, ahead: int | None = None) -> None:
+        self._pool = pool
+        self.workers = workers
+        self._ahead = ahead or 2 * workers  # a task may carry its text, so few are drawn before their turn
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._pool.shutdown(wait=kind is not KeyboardInterrupt, cancel_futures=True)
+
+    def _submit(self, function: Callable[[T], R], task: T) -> futures.Future[R]:
+        return self._pool.submit(function, task)
+
+    def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+        running: deque[futures.Future[R]] = deque()
+        try:
+            for task in tasks:
+                running.append(self._submit(function, task))
+                while running and (len(running) > self._ahead or running[0].done()):
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        except futures.BrokenExecutor:
+            raise PipelineError(
+                "A worker died, perhaps for lack of memory.\n"
+                "Run the command again, with fewer `--workers` if it recurs. Finished tasks are kept."
+            ) from None
+        except Exception:
+            # No task may still be writing when the caller clears up.
+            futures.wait([future for future in running if not future.cancel()])
+            raise
+
+
+class Threads(_Pool):
+    def __init__(self, workers: int, ahead: int | None = None) -> None:
+        super().__init__(futures.ThreadPoolExecutor(workers), workers, ahead)
+
+
+def _follow_parent() -> None:
+    """In a worker: never outlive the parent."""
+    import multiprocessing
+
+    def wait_and_exit() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=wait_and_exit, daemon=True).start()
+
+
+class Processes(_Pool):
+    def __init__(self, workers: int) -> None:
+        import multiprocessing
+
+        pool = futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_follow_parent)
+        super().__init__(pool, workers)
+        self._processes = pool._processes  # the public way to kill them needs Python 3.14
+
+    def _submit(self, function: Callable[[T], R], task: T) -> futures.Future[R]:
+        """Workers start in here and inherit the mask, so from their first instant Ctrl-C is left to this process."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return super()._submit(function, task)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not KeyboardInterrupt:
+            return super().__exit__(kind)
+        for process in list(self._processes.values()):
+            process.kill()
+        # Shutting down frees the pool's semaphores, but never ends if a worker was halfway through sending a result.
+        closing = threading.Thread(target=self._pool.shutdown, daemon=True)
+        closing.start()
+        closing.join(1)
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Where the user wants tasks to run."""
+
+    workers: int | None = None  # all cores unless given
+    ray: str | None = None  # the address of a cluster, or `local` to start one
+
+    def open(self, store: Store, input_bytes: int) -> AbstractContextManager[Executor]:
+        if self.ray is not None:
+            from pipeline.executors.ray_cluster import open_cluster
+
+            return open_cluster(self.ray, store, self.workers)
+        workers = self.workers or core_count()
+        if workers > _MOST_THREADS and input_bytes >= _WORTH_PROCESSES_BYTES:
+            return Processes(workers)
+        return Threads(self.workers or workers + 1)  # the spare one takes the core of one that waits for the disk

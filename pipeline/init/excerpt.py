@@ -1,0 +1,179 @@
+"""A bounded, deterministic look at a source through the real readers, to size a recipe and train a tokenizer.
+
+It reads about `READ_BYTES` of text at most, from the starts of files in a fixed shuffled order. Of those documents it
+keeps a few numbers each, and the text of the ones whose ids hash lowest, `room` bytes in all.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.observer import Observer
+from pipeline.recipe.globs import expand, match
+from pipeline.recipe.schema import Source
+from stages.errors import InputError
+from stages.files.urls import is_url, without_credentials
+from stages.native.primitives import WRAP, h
+from stages.tiers.filters.where import JudgePart
+from stages.tiers.settings import Labels
+from stages.tokenize.documents import Documents, to_documents
+from stages.tokenize.readers.files import Part, cut, read
+from stages.tokenize.readers.records import Example, Records, Tally
+from stages.tokenize.readers.settings import resolve
+
+READ_BYTES = 64 << 20
+_FEWEST_FILES = 8  # that share `READ_BYTES`, where a source has as many
+_LINE_CHARACTERS = 1000  # SentencePiece passes over a line of more than 4,192 bytes
+
+_ROW = np.dtype([("validation", "u8"), ("pool", "u8"), ("characters", "i8"), ("bytes", "i8"), ("digest", "V16")])
+
+
+class Kept(NamedTuple):
+    rank: int
+    digest: bytes
+    text: bytes  # its pieces, joined by line breaks
+    example: Example | None
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    rows: np.ndarray  # a `_ROW` for each document read; `validation` and `pool` are hashes of its id
+    kept: list[Kept]  # by rank, so any first few are a fair sample
+    barred: set[bytes]  # the digests of the documents in validation files and exclusion lists
+    coverage: float  # the share of the files' bytes that was read
+
+    def held_out(self, source: Source) -> np.ndarray:
+        """Under a count, the lowest hashes among those read include all of them that the whole source holds out."""
+        hashes = self.rows["validation"]
+        if isinstance(source.validation, float):
+            return hashes < np.uint64(int(source.validation * WRAP))
+        if isinstance(source.validation, int) and source.validation:
+            return hashes <= np.sort(hashes)[: source.validation][-1]
+        return np.zeros(len(hashes), bool)
+
+
+def files_of(globs: Sequence[str], root: Path) -> dict[str, Path]:
+    """By name, each once."""
+    names: dict[Path, str] = {}
+    for pattern in globs:
+        if is_url(expand(pattern)):
+            raise InputError(
+                f"`{without_credentials(pattern)}` is a URL, and only local files are sampled.\n"
+                "Download a few of the files, and use those for this step."
+            )
+        for name, path in match(pattern, root).items():
+            names.setdefault(path, name)
+    return {name: path for path, name in names.items()}
+
+
+def parts_of(name: str, path: Path, source: Source) -> Iterator[Part]:
+    return cut(path, name, resolve(source.read_settings, name))
+
+
+def lowest(documents: Iterable[Kept], room: int) -> list[Kept]:
+    """Those of lowest rank that fill `room` bytes. The last one's text is cut to fit."""
+    chosen = []
+    for document in sorted(documents, key=lambda document: document[:2]):
+        if room <= 0:
+            break
+        chosen.append(document if len(document.text) <= room else document._replace(text=document.text[:room]))
+        room -= len(document.text)
+    return chosen
+
+
+def _digests(documents: Documents) -> np.ndarray:
+    return documents.digests.view("V16").ravel()
+
+
+class _Reading:
+    def __init__(self, source: Source, room: int) -> None:
+        self.source = source
+        self.room = room
+        self.labels = source.labels or Labels()
+        self.rows = [np.empty(0, _ROW)]
+        self.kept: list[Kept] = []
+        self.bytes = 0
+        self.pruned_at = 0
+
+    def add_part(self, part: Part) -> None:
+        where = self.source.where
+        failed = JudgePart(where)(part).failed.astype(np.int64) if where else np.empty(0, np.int64)
+        for records in read(part, Tally()):
+            documents = to_documents(records, self.source.unit)
+            self._add(records, documents, np.isin(records.numbers[documents.rows], failed, invert=True))
+
+    def _add(self, records: Records, documents: Documents, wanted: np.ndarray) -> None:
+        pieces, bounds, ids = documents.pieces, documents.bounds, documents.ids
+        starts, ends = pieces.starts[bounds[:-1]], pieces.ends[bounds[1:] - 1]
+        rows = np.empty(len(documents), _ROW)
+        rows["validation"], rows["pool"] = h(self.labels.validation, ids), h(self.labels.pool, ids)
+        rows["characters"], rows["bytes"], rows["digest"] = documents.characters, ends - starts, _digests(documents)
+        self.rows.append(rows)
+        ranks, digests = h("tokenizer", ids).tolist(), rows["digest"].tolist()
+        for place in np.flatnonzero(wanted).tolist():
+            text = pieces.data[starts[place] : ends[place]][: self.room].tobytes()
+            example = records.examples[documents.rows[place]] if records.examples else None
+            self.kept.append(Kept(ranks[place], digests[place], text, example))
+        self.bytes += len(pieces.data)
+        if self.bytes - self.pruned_at > self.room:
+            self.kept, self.pruned_at = lowest(self.kept, self.room), self.bytes
+
+    def add_files(self, files: dict[str, Path], progress: Callable[[int, int], None]) -> float:
+        """Returns the share of their bytes that was read."""
+        names = list(files)
+        sizes = {name: path.stat().st_size for name, path in files.items()}
+        total = unvisited = sum(sizes.values())
+        covered = 0.0
+        for place in np.argsort(h("tokenizer", (b"%d" % number for number in range(len(names))))):
+            name, left = names[place], READ_BYTES - self.bytes
+            if left <= 0:
+                break
+            stop = self.bytes + max(left // _FEWEST_FILES, left * sizes[name] // max(unvisited, 1))
+            for part in parts_of(name, files[name], self.source):
+                self.add_part(part)
+                progress(int(covered + part.progress * sizes[name]), total)
+                if self.bytes >= stop:
+                    break
+            covered += part.progress * sizes[name]
+            unvisited -= sizes[name]
+        return covered / total if covered else 1.0
+
+
+def read_excerpt(name: str, source: Source, root: Path, room: int, observer: Observer) -> Excerpt:
+    reading = _Reading(source, room)
+    try:
+        with observer.task(f"reading {name}", "bytes") as progress:
+            coverage = reading.add_files(files_of(source.files, root), progress)
+        if not reading.kept:
+            raise InputError("its files hold no document with any text.\nCheck the files, `unit` and `text`.")
+        barred = {
+            digest
+            for file in files_of(source.validation_globs + source.exclude, root).items()
+            for part in parts_of(*file, source)
+            for records in read(part, Tally())
+            for digest in _digests(to_documents(records, source.unit)).tolist()
+        }
+    except InputError as error:
+        raise InputError(f"Source `{name}`: {error}") from None
+    return Excerpt(np.concatenate(reading.rows), lowest(reading.kept, room), barred, coverage)
+
+
+def training_lines(excerpts: Sequence[tuple[Source, Excerpt]], room: int) -> list[str]:
+    """Text of no validation document, nor of a copy of one.
+
+    Each line comes once: repeated boilerplate would take up pieces, and slows SentencePiece badly.
+    """
+    barred: set[bytes] = set()
+    for source, excerpt in excerpts:
+        barred.update(excerpt.barred, excerpt.rows["digest"][excerpt.held_out(source)].tolist())
+    allowed = (document for _, excerpt in excerpts for document in excerpt.kept if document.digest not in barred)
+    lines = (
+        line[start : start + _LINE_CHARACTERS]
+        for document in lowest(allowed, room)
+        for line in document.text.decode(errors="ignore").split("\n")  # a cut may fall inside a character
+        for start in range(0, len(line), _LINE_CHARACTERS)
+    )
+    return list(dict.fromkeys(lines))

@@ -1,0 +1,146 @@
+"""Reading other tools' files: a registry of JSON Lines datasets, and a weighted mix of raw token shards."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from pipeline.init.sniff_format import Draft
+from pipeline.recipe.globs import AbsentError, match
+from pipeline.recipe.rules import check_licence
+from pipeline.recipe.schema import LICENCE_KEYS
+from stages.errors import InputError, nearest
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+class _Licensed(msgspec.Struct, kw_only=True):
+    source: str | None = None
+    origin: str | None = None
+    license: str | None = None
+    license_url: str | None = None
+    redistribution: str | None = None
+
+    @property
+    def licence(self) -> dict[str, str]:
+        return {key: value for key in LICENCE_KEYS if (value := getattr(self, key)) and value.strip()}
+
+
+class _Dataset(_Licensed, kw_only=True):
+    id: str
+    path: str
+
+
+class _Registry(msgspec.Struct):
+    datasets: list[_Dataset]
+
+
+class _Shards(_Licensed, kw_only=True):
+    weight: float
+    files: list[str] | str
+
+
+class _Mix(msgspec.Struct):
+    sources: dict[str, _Shards]
+    sampler_version: Literal[1, 2] = 2
+
+
+@dataclass(frozen=True)
+class Mix:
+    drafts: list[Draft]
+    weights: list[float]
+    sampler_version: int
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values:
+            raise ValueError(f"The key `{key}` comes twice")
+        values[key] = value
+    return values
+
+
+def _read(path: Path, kind: type[S], shape: str) -> S:
+    try:
+        return msgspec.convert(json.loads(path.read_bytes(), object_pairs_hook=_no_repeats), kind)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"{path} cannot be imported: {error}.\nIt must be JSON of the form {shape}.") from None
+
+
+def _base(file: Path, globs: Sequence[str]) -> Path:
+    """Paths start at the JSON file's folder, or at the current one if only that has them."""
+    try:
+        match(globs[0], file.parent)
+    except AbsentError as absent:
+        try:
+            match(globs[0], Path())
+        except AbsentError:
+            raise InputError(f"{file}: {absent}") from None
+        return Path.cwd()
+    return file.parent
+
+
+def read_registry(path: Path, ids: Sequence[str], fallback: dict[str, str]) -> list[Draft]:
+    """`fallback` has licence fields for the datasets that lack them."""
+    path = path.absolute()
+    datasets: dict[str, _Dataset] = {}
+    for dataset in _read(path, _Registry, '{"datasets": [{"id", "path", "license", ...}]}').datasets:
+        if datasets.setdefault(dataset.id, dataset) is not dataset:
+            raise InputError(f"{path} declares `{dataset.id}` twice.\nRemove or rename one.")
+    if not datasets:
+        raise InputError(f"{path} declares no dataset.\nAdd one to `datasets`.")
+    drafts = []
+    for name in dict.fromkeys(ids or datasets):
+        if name not in datasets:
+            raise InputError(f"{path} declares no dataset `{name}`, so it is refused. {nearest(name, datasets)}")
+        dataset = datasets[name]
+        draft = Draft(name, "dataset", path.parent, {"files": [dataset.path]} | fallback | dataset.licence)
+        try:
+            check_licence(name, draft.source)
+        except InputError as error:
+            cause = str(error).rpartition("\n")[0]
+            raise InputError(f"{cause}\nMend its entry in {path}, or choose other datasets with `--dataset`.") from None
+        draft.base = _base(path, [dataset.path])
+        drafts.append(draft)
+    return drafts
+
+
+def read_mix(path: Path, fallback: dict[str, str]) -> Mix:
+    path = path.absolute()
+    mix = _read(path, _Mix, '{"sources": {NAME: {"weight", "files"}}, "sampler_version": 1 or 2}')
+    if not mix.sources:
+        raise InputError(f"{path} has no source.\nAdd one to `sources`.")
+    drafts = []
+    for name, shards in mix.sources.items():
+        if not (math.isfinite(shards.weight) and shards.weight > 0):
+            raise InputError(f"{path}: the weight of `{name}` is {shards.weight}.\nGive a positive, finite one.")
+        globs = [shards.files] if isinstance(shards.files, str) else shards.files
+        if not globs:
+            raise InputError(f"{path}: `{name}` has no files.\nList them, or remove the source.")
+        values = {"files": globs, "unit": "tokens"} | fallback | shards.licence
+        drafts.append(Draft(name, "dataset", _base(path, globs), values))
+    return Mix(drafts, [shards.weight for shards in mix.sources.values()], mix.sampler_version)
+
+
+def shard_lengths(drafts: Sequence[Draft]) -> dict[str, int]:
+    """Each shard's tokens, by path."""
+    lengths: dict[str, int] = {}
+    for draft in drafts:
+        for file in (file for glob in draft.values["files"] for file in match(glob, draft.base).values()):
+            place, size = os.path.abspath(file), file.stat().st_size
+            if place in lengths:
+                raise InputError(f"The shard {place} is matched twice, which would double its weight.\nList it once.")
+            with file.open("rb") as stream:
+                if stream.read(23) == b"version https://git-lfs":
+                    raise InputError(f"{place} is a Git LFS pointer, not the data.\nFetch it with `git lfs pull`.")
+            if size % 2 or size < 6:
+                cause = "has an odd size, so it is no file of uint16 tokens" if size % 2 else "is too short for a row"
+                raise InputError(f"{place} ({size:,} bytes) {cause}.\nWrite it again, or take it out of the mix.")
+            lengths[place] = size // 2
+    return lengths

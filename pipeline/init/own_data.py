@@ -1,0 +1,161 @@
+"""The files of a project on a user's data: its tokenizers, and a recipe that the data can meet."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+from pipeline.init import sizing
+from pipeline.init.arms import SEEDS, Plan, plan_arms
+from pipeline.init.excerpt import Excerpt, files_of, read_excerpt, training_lines
+from pipeline.init.import_tokenizer import FOLDER, NewTokenizer, from_disk, from_path_or_hub
+from pipeline.init.imports import Mix, read_mix, read_registry, shard_lengths
+from pipeline.init.licences import Ask, settle_licences
+from pipeline.init.new_files import refuse_existing
+from pipeline.init.places import rebase, widen_folder
+from pipeline.init.request import Request
+from pipeline.init.sniff_format import Draft, Role, look
+from pipeline.init.toml_text import table
+from pipeline.init.unigram import bytes_to_train, train_nearest
+from pipeline.observer import Observer
+from pipeline.project.folder import RECIPE
+from pipeline.recipe.reading import read_recipe
+from pipeline.recipe.rules import check_source
+from pipeline.recipe.schema import LICENCE_KEYS
+from stages.errors import InputError
+from stages.store.pins import FORMAT
+
+_VOCABULARIES = {"12k": 12288, "8k": 8192}
+_ROOM = bytes_to_train(_VOCABULARIES["12k"])
+_TINY_BELOW_BYTES = 100_000_000
+
+
+def _declare(request: Request, drafts: Sequence[Draft], ask: Ask | None) -> None:
+    """The licence gate, before a byte of the data is read."""
+    settings = request.settings([draft.name for draft in drafts])
+    for draft in drafts:
+        draft.values |= settings[draft.name]
+        files_of(draft.values["files"], draft.base)  # so that nobody answers questions on a mistyped glob
+    licences = settle_licences({draft.name: draft.source for draft in drafts}, ask)
+    for draft in drafts:
+        draft.values |= licences[draft.name]
+
+
+def _survey(draft: Draft, text_unit: str, observer: Observer) -> Excerpt:
+    try:
+        try:
+            found = look(draft, text_unit)
+        except InputError as error:
+            raise InputError(f"Source `{draft.name}`: {error}") from None
+        excerpt = read_excerpt(draft.name, draft.source, draft.base, _ROOM, observer)
+    except InputError as error:
+        raise InputError(f"{error}\n`init` takes a source's keys as `--set {draft.name}.KEY=VALUE`.") from None
+    count, characters = len(excerpt.rows) / excerpt.coverage, excerpt.rows["characters"].sum() / excerpt.coverage
+    about = "about " * (excerpt.coverage < 1)
+    noun = "document" if count == 1 else "documents"
+    observer.note(f"{draft.name}: {found}; {about}{count:,.0f} {noun}, {characters:,.0f} characters")
+    if validation := sizing.choose_validation(excerpt):
+        kind = "share" if isinstance(validation, float) else "number"
+        draft.suggest("validation", validation, f"this {kind} of documents is never trained on")
+    else:
+        observer.warn(f"`{draft.name}` has too few documents to hold any out for validation.")
+    return excerpt
+
+
+def _train(lines: list[str], names: Sequence[str], scratch: Path, observer: Observer) -> list[NewTokenizer]:
+    """With too little text for the first vocabulary, the second shrinks in step."""
+    tokenizers, scale = [], 1.0
+    for name in names:
+        standard = _VOCABULARIES[name]
+        observer.note(f"Training the tokenizer {name} on {sum(map(len, lines)):,} characters.")
+        with observer.task(f"training {name}", "pieces"):
+            model = train_nearest(lines, round(standard * scale))
+        scale = min(1.0, model.size / standard)
+        comment = f"SentencePiece Unigram with {model.size:,} pieces, trained on no validation document."
+        if model.size != standard:
+            comment += f"\nThe text did not suit the standard {standard:,}."
+            observer.warn(f"The text does not suit {standard:,} pieces, so the tokenizer {name} has {model.size:,}.")
+        (scratch / name).write_bytes(model.content)
+        tokenizers.append(from_disk(name, scratch / name, None, comment))
+    return tokenizers
+
+
+def _plan_stream(mix: Mix, tokenizers: Sequence[NewTokenizer], observer: Observer) -> tuple[Plan, float]:
+    for draft in mix.drafts:
+        check_source(draft.name, draft.source)
+    lengths = shard_lengths(mix.drafts)
+    observer.note(
+        f"{len(lengths):,} raw shards, {sum(lengths.values()):,} tokens, sampler version {mix.sampler_version}"
+    )
+    shortest = min(lengths, key=lengths.__getitem__)
+    context = min(sizing.CONTEXT, lengths[shortest] - 1 - (mix.sampler_version == 1))
+    if context < sizing.CONTEXT:
+        observer.warn(f"{shortest} has only {lengths[shortest]} tokens, so the context is {context}.")
+    entries = [{"source": draft.name, "weight": w} for draft, w in zip(mix.drafts, mix.weights, strict=True)]
+    defaults = ({"tokenizer": tokenizers[0].name} if tokenizers else {}) | {"context": context, "seed": SEEDS[0]}
+    arm = {"draw": "stream", "sampler_version": mix.sampler_version, "mix": entries}
+    comment = "Rows are drawn with replacement. To repeat an earlier run's draws, set its `context` and `seed` above."
+    return Plan(defaults, {"mix": arm}, comment), 2 * sum(lengths.values())
+
+
+def _recipe(root: Path, drafts: Sequence[Draft], tokenizers: Sequence[NewTokenizer], plan: Plan, tiny: bool) -> str:
+    blocks = [f"# Written by `pipeline init`. Paths start at the folder that holds manifests/.\nformat = {FORMAT}\n"]
+    blocks += [table("tokenizers", new.name, values=new.settings, above=new.comment) for new in tokenizers]
+    for draft in drafts:
+        values = {key: value for key, value in draft.values.items() if key not in LICENCE_KEYS} | draft.source.licence
+        values["files"] = [rebase(glob, draft.base, root) for glob in values["files"]]
+        blocks.append(table("sources", draft.name, values=values, beside=draft.comments))
+    blocks.append(table("defaults", values=plan.defaults, above="For every arm that does not set the key itself."))
+    if tiny:
+        above = "Trainer settings, which no lock pins. Without this preset, `train` makes the standard 20M model."
+        blocks.append(table("train", values={"preset": "tiny"}, above=above))
+    for number, (name, values) in enumerate(plan.arms.items()):
+        blocks.append(table("arms", name, values=values, above="" if number else plan.comment))
+    return "\n".join(blocks)
+
+
+def _drafts(request: Request, mix: Mix | None) -> list[Draft]:
+    if mix:
+        return mix.drafts
+    if request.registry:
+        return read_registry(request.registry, request.datasets, request.licence)
+    here = Path.cwd()
+    return [
+        Draft(role, cast(Role, role), here, {"files": [widen_folder(glob, here) for glob in globs]} | request.licence)
+        for role, globs in request.globs.items()
+    ]
+
+
+def own_project(request: Request, ask: Ask | None, scratch: Path, observer: Observer) -> dict[str, bytes]:
+    """By path in the project, with the recipe last."""
+    mix = read_mix(request.mix, request.licence) if request.mix else None
+    drafts = _drafts(request, mix)
+    _declare(request, drafts, ask)
+    tokenizers = [from_path_or_hub(request.tokenizer, request.eos)] if request.tokenizer else []
+    if mix:
+        plan, size = _plan_stream(mix, tokenizers, observer)
+    else:
+        has_web = "web" in request.globs
+        untrained = [] if tokenizers else list(_VOCABULARIES)[: 1 + has_web]
+        way_out = "Use it with `--tokenizer`, or move it away."
+        refuse_existing(request.root, [f"{FOLDER}/{name}.model" for name in untrained], way_out)
+        # Paragraphs suit the standard context, and would leave the longer rows of examples mostly empty.
+        text_unit = "document" if request.registry or "instruct" in request.globs else "paragraph"
+        excerpts = {draft.name: _survey(draft, text_unit, observer) for draft in drafts}
+        surveyed = [(draft.source, excerpts[draft.name]) for draft in drafts]
+        tokenizers = tokenizers or _train(training_lines(surveyed, _ROOM), untrained, scratch, observer)
+        plan = plan_arms(drafts, excerpts, tokenizers, observer, with_full=not untrained)
+        size = sum(sizing.training_bytes(*pair) for pair in surveyed)
+
+    recipe = _recipe(request.root, drafts, tokenizers, plan, tiny=size < _TINY_BELOW_BYTES).encode()
+    (scratch / RECIPE.name).write_bytes(recipe)
+    checked = read_recipe(scratch / RECIPE.name)
+    for arm in checked.arms:
+        checked.declare(arm)
+    files = {
+        name: content
+        for new in tokenizers
+        for name, content in new.files.items()
+        # A tokenizer may be given from the very place that it would be copied to.
+        if not ((request.root / name).is_file() and (request.root / name).read_bytes() == content)
+    }
+    return files | {RECIPE.as_posix(): recipe}

@@ -1,0 +1,43 @@
+"""From a glob as the user typed it to one that a recipe in another folder can hold."""
+
+import glob
+import os
+from collections import Counter
+from pathlib import Path
+
+from pipeline.recipe.globs import expand, split_prefix
+from stages.tokenize.readers.settings import COMPRESSION_EXTENSIONS, ReadSettings, resolve
+
+
+def widen_folder(pattern: str, base: Path) -> str:
+    """A folder stands for its files of the kind that holds the most bytes, so a README beside them is left out."""
+    folder = base / expand(pattern)
+    if not folder.is_dir():
+        return pattern
+    sizes: Counter[str] = Counter()
+    nested = set()
+    for name in sorted(glob.glob("**", root_dir=folder, recursive=True)):
+        path = folder / name
+        if path.is_file() and resolve(ReadSettings(), name).format:
+            ending = "".join(path.suffixes[-2:]) if path.suffix[1:].lower() in COMPRESSION_EXTENSIONS else path.suffix
+            sizes[ending] += path.stat().st_size
+            if path.parent != folder:
+                nested.add(ending)
+    ending = max(sizes, key=sizes.__getitem__, default="")
+    return f"{glob.escape(pattern.rstrip('/'))}/{'**/' if ending in nested else ''}*{ending}"
+
+
+def rebase(pattern: str, base: Path, root: Path) -> str:
+    """A glob that matches from `root` what `pattern` matches from `base`."""
+    if pattern.startswith(("~", "${")):
+        return pattern
+    prefix, rest = split_prefix(pattern)
+    folder, root = base.resolve() / prefix, root.resolve()
+    if ".." in folder.parts:  # which may step out of a link
+        folder = folder.resolve()
+    if os.path.isabs(pattern) and not folder.is_relative_to(root):
+        return pattern
+    way = os.path.relpath(folder, root)
+    if way == ".":
+        return f"./{rest}" if rest.startswith("~") else rest
+    return f"{way}/{rest}" if (base / pattern).is_file() else f"{glob.escape(way)}/{rest}"

@@ -1,0 +1,75 @@
+"""What `init` was asked for, and the checks that need no data."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pipeline.recipe.schema import LICENCE_KEYS
+from stages.errors import InputError, nearest
+from stages.tokenize.readers.settings import ReadSettings
+
+_SETTABLE = (*ReadSettings.__struct_fields__, "template", "date", *LICENCE_KEYS)
+_NOT_TEXT = ("header", "unspace", "max_record_bytes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    root: Path
+    globs: dict[str, list[str]] = field(default_factory=dict)  # by flag: web, chat, instruct
+    licence: dict[str, str] = field(default_factory=dict)
+    assignments: Sequence[str] = ()
+    tokenizer: str | None = None
+    eos: str | None = None
+    registry: Path | None = None
+    datasets: Sequence[str] = ()
+    mix: Path | None = None
+
+    @property
+    def is_sample(self) -> bool:
+        return not (self.globs or self.registry or self.mix)
+
+    def check(self) -> None:
+        if self.root.exists() and not self.root.is_dir():
+            raise InputError(
+                f"{self.root} is a file, so it cannot be the project's folder.\n"
+                "If the shell expanded a glob, put the glob in quotes."
+            )
+        if sum(map(bool, (self.globs, self.registry, self.mix))) > 1:
+            raise InputError("Give only one of `--registry`, `--mix`, and files (`--web`, `--chat`, `--instruct`).")
+        if self.datasets and not self.registry:
+            raise InputError("`--dataset` picks from a registry.\nAdd `--registry FILE`.")
+        if self.eos and not self.tokenizer:
+            raise InputError("`--eos` names a token of a ready-made tokenizer.\nAdd `--tokenizer`, or leave it out.")
+        if self.is_sample and (self.licence or self.assignments or self.tokenizer):
+            raise InputError(
+                "These options describe data, but none is named.\n"
+                "Add `--web`, `--chat`, `--instruct`, `--registry` or `--mix`, or give no option to get the sample."
+            )
+
+    def settings(self, sources: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """What `--set` gives each source."""
+        settings: dict[str, dict[str, Any]] = {name: {} for name in sources}
+        for assignment in self.assignments:
+            place, equals, text = assignment.partition("=")
+            name, _, key = place.strip().rpartition(".")
+            if not equals:
+                raise InputError(f"`--set {assignment}` gives no value.\nWrite it like `--set web.encoding=gb18030`.")
+            if key not in _SETTABLE:
+                raise InputError(f"`--set` does not take the key `{key}`. {nearest(key, _SETTABLE)}")
+            if name and name not in settings:
+                raise InputError(f"`--set {assignment}` names no source of this project. {nearest(name, sources)}")
+            for source in [name] if name else sources:
+                settings[source][key] = _value(key, text.strip() if text.strip().startswith('"') else text)
+        return settings
+
+
+def _value(key: str, text: str) -> Any:
+    """Text needs no quotes, but may have them for TOML's escapes."""
+    if key in _NOT_TEXT or text.startswith('"') or (key in ("text", "id") and text.isdecimal()):
+        try:
+            return tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            pass
+    return text

@@ -1,0 +1,102 @@
+"""Settings that the data can meet: validation, pools, probe, context and shares, worked out from excerpts."""
+
+import math
+from dataclasses import dataclass
+from decimal import ROUND_DOWN, Decimal
+
+import numpy as np
+
+from pipeline.init.excerpt import Excerpt, lowest
+from pipeline.recipe.schema import Source
+from stages.errors import InputError
+from stages.native.spans import Spans
+from stages.tokenize.chat.examples import encode_examples
+from stages.tokenize.encoders.base import Encoder
+
+CONTEXT = 128
+POOL_SHARE = 0.56
+DIVISORS = {"P1": 1, "P5": 5, "P20": 20}
+PASSES = 4  # half of what `prepare` allows a quota, since the sizes here are estimates
+_PROBE = 100
+_MEASURED_BYTES = 1 << 20
+
+
+def choose_validation(excerpt: Excerpt) -> float | int | None:
+    """1% of the documents; a count of about 5% where that might hold out none; nothing from under ten."""
+    count = len(np.unique(excerpt.rows["validation"]))
+    return 0.01 if count >= 2000 else min(20, max(1, count // 20)) if count >= 10 else None
+
+
+def training_bytes(source: Source, excerpt: Excerpt) -> float:
+    return int(excerpt.rows["bytes"][~excerpt.held_out(source)].sum()) / excerpt.coverage
+
+
+def choose_pools(source: Source, excerpt: Excerpt) -> tuple[dict[str, float], int]:
+    """The bytes of text in each standard pool that would have documents, and the size of the probe."""
+    rows = np.sort(excerpt.rows[~excerpt.held_out(source)][["pool", "characters", "bytes"]], order="pool")
+    running = np.cumsum(rows["characters"])
+    last = int(rows["pool"][np.searchsorted(running, math.ceil(POOL_SHARE * int(running[-1])))])
+    sizes, probe = {}, 0
+    for name, divisor in DIVISORS.items():
+        members = rows[rows["pool"] <= np.uint64(last // divisor)]
+        # Unread documents will move the threshold a little, so a pool then needs some to spare.
+        if divisor == 1 or len(members) >= (1 if excerpt.coverage == 1 else 4):
+            sizes[name] = int(members["bytes"].sum()) / excerpt.coverage
+            probe = min(_PROBE, len(members) // 2)
+    return sizes, probe
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A sample of a source, tokenized."""
+
+    bytes: int
+    offsets: np.ndarray
+    mask: np.ndarray | None  # for examples
+
+    def targets_per_byte(self, context: int) -> float:
+        lengths = np.diff(self.offsets)
+        if self.mask is None:
+            return int((lengths - 1).sum()) / self.bytes
+        positions = np.arange(len(self.mask)) - np.repeat(self.offsets[:-1], lengths)
+        return int(self.mask[(positions > 0) & (positions <= context)].sum()) / self.bytes
+
+
+def measure(name: str, source: Source, excerpt: Excerpt, encoder: Encoder) -> Measure:
+    sample = lowest(excerpt.kept, _MEASURED_BYTES)
+    if source.unit != "example":
+        texts = [document.text.decode(errors="ignore") for document in sample]
+        pieces = texts if source.unit == "document" else [line for text in texts for line in text.split("\n") if line]
+        if source.unit != "document" and encoder.drops_meta_space:
+            pieces = [piece for piece in pieces if "\u2581" not in piece]
+        if not pieces:
+            raise InputError(
+                f"Every line of `{name}` holds U+2581, so SentencePiece would drop them all.\n"
+                "Give text that is not tokenized yet."
+            )
+        return Measure(sum(len(document.text) for document in sample), encoder.encode(Spans.of(pieces))[1], None)
+    sample = excerpt.kept[: len(sample)]  # an example is never cut
+    examples = [document.example for document in sample if document.example]
+    encoded = encode_examples(encoder, examples, template=source.template, date=source.date)
+    if encoded.bad and source.on_error != "skip":
+        raise InputError(
+            f"Source `{name}` has an example that cannot be laid out: {encoded.bad[min(encoded.bad)]}.\n"
+            "Mend it, or pass over such records with `--set on_error=skip`."
+        )
+    return Measure(sum(len(document.text) for document in sample), encoded.offsets, encoded.mask)
+
+
+def choose_context(measures: list[Measure], longest: int | None) -> int:
+    """The least power of two that fits 99% of each source's examples, or the next if that fits them all."""
+    context = CONTEXT
+    for lengths in (np.diff(one.offsets) - 1 for one in measures if one.mask is not None and len(one.mask)):
+        most, every = (1 << (int(n) - 1).bit_length() for n in np.quantile(lengths, [0.99, 1], method="higher"))
+        context = max(context, every if every <= 2 * most else most)
+    return min(context, longest or context, 1 << 20)
+
+
+def choose_share(wanted: Decimal, quota_targets: float, base_targets: float) -> Decimal:
+    """`wanted`, or less if that would repeat the quota's text more than `PASSES` times."""
+    # The bases are at least three quarters of an arm's targets.
+    most = Decimal(PASSES * quota_targets / (max(base_targets, 1) / 0.75))
+    return wanted if most >= wanted else most.quantize(Decimal(1).scaleb(most.adjusted()), ROUND_DOWN)

@@ -1,0 +1,110 @@
+"""`tokenizer train` and `tokenizer add`: put a new tokenizer into a project, and declare it in the recipe."""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.init.excerpt import read_excerpt, training_lines
+from pipeline.init.import_tokenizer import FOLDER, from_hub
+from pipeline.init.new_files import refuse_existing, write_new
+from pipeline.init.toml_text import table
+from pipeline.init.unigram import bytes_to_train, train_nearest
+from pipeline.observer import Observer
+from pipeline.project.folder import RECIPE, Project
+from pipeline.recipe.globs import expand
+from pipeline.recipe.rules import check_licence, check_source
+from pipeline.recipe.schema import Source
+from stages.errors import InputError, nearest
+from stages.store.durable import replace_file
+
+_WAY_OUT = "Locks may pin it. Choose another name, or delete it first."
+
+
+@dataclass(frozen=True)
+class Added:
+    name: str
+    path: str
+    vocab_size: int
+    recipe_lines: str  # that declare it
+    recipe: str  # `added`: they were appended; `declared`: it has them; `missing`: they are for the user to add
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.+-]*", name):
+        raise InputError(f"The name {name!r} cannot name a file.\nUse letters, digits and `_ . + -`.")
+
+
+def _declare(project: Project, name: str, settings: dict[str, str], vocab_size: int, comment: str = "") -> Added:
+    lines = table("tokenizers", name, values=settings, above=comment)
+    if declared := project.recipe.tokenizers.get(name):
+        complete = Path(declared.path) == Path(settings["path"]) and (declared.eos or "eos" not in settings)
+        return Added(name, settings["path"], vocab_size, lines, "declared" if complete else "missing")
+    path = (project.root / RECIPE).resolve()
+    old = path.read_bytes()
+    addition = ("\n" if old.endswith(b"\n") else "\n\n") + lines
+    new = old + addition.replace("\n", "\r\n" if b"\r\n" in old else "\n").encode()
+    try:
+        tomllib.loads(new.decode("utf-8-sig"))
+    except ValueError:  # it is UTF-16, or `tokenizers` is an inline table
+        return Added(name, settings["path"], vocab_size, lines, "missing")
+    replace_file(path, new)
+    return Added(name, settings["path"], vocab_size, lines, "added")
+
+
+def _text_sources(project: Project, names: Sequence[str]) -> dict[str, Source]:
+    """Unless named: those that an arm trains on, or all while there is no arm."""
+    recipe = project.recipe
+    mixed = [entry.source for arm in recipe.arms.values() for entry in arm.mix]
+    sources = {}
+    for name in names or mixed or recipe.sources:
+        if name not in recipe.sources:
+            raise InputError(f"The recipe has no source `{name}`. {nearest(name, recipe.sources)}")
+        source = recipe.sources[name]
+        if source.unit != "tokens":
+            check_licence(name, source)
+            check_source(name, source)
+            sources[name] = source
+        elif names:
+            raise InputError(f"Source `{name}` is raw tokens, not text.\nLeave it out of `--source`.")
+    if not sources:
+        raise InputError("The recipe has no source of text to train a tokenizer on.\nAdd one under [sources].")
+    return sources
+
+
+def train_tokenizer(project: Project, name: str, size: int, source_names: Sequence[str], observer: Observer) -> Added:
+    _check_name(name)
+    declared = project.recipe.tokenizers.get(name)
+    place = declared.path if declared else f"{FOLDER}/{name}.model"
+    refuse_existing(project.root, [expand(place)], _WAY_OUT)
+    if place.lower().endswith(".json"):
+        raise InputError(f"The recipe has `{name}` as {place}, which is no SentencePiece model.\nChoose another name.")
+    sources = _text_sources(project, source_names)
+    room = bytes_to_train(size)
+    excerpts = [(source, read_excerpt(key, source, project.root, room, observer)) for key, source in sources.items()]
+    lines = training_lines(excerpts, room)
+    observer.note(f"Training on {sum(map(len, lines)):,} characters of {', '.join(sources)}.")
+    with observer.task(f"training {name}", "pieces"):
+        model = train_nearest(lines, size)
+    if model.size < size:
+        raise InputError(
+            f"There is too little text for {size:,} pieces. The largest vocabulary that works is {model.size}.\n"
+            f"Give `--vocab-size {model.size}`, or add text."
+        )
+    if model.size > size:
+        raise InputError(
+            f"The text's characters, the bytes and the special tokens alone take {model.size} pieces.\n"
+            "Give a `--vocab-size` well above that."
+        )
+    write_new(project.root, {expand(place): model.content}, _WAY_OUT)
+    return _declare(project, name, {"path": place}, size)
+
+
+def add_tokenizer(project: Project, name: str, hub_id: str, eos: str | None) -> Added:
+    _check_name(name)
+    refuse_existing(project.root, [f"{FOLDER}/{name}"], _WAY_OUT)
+    declared = project.recipe.tokenizers.get(name)
+    new = from_hub(name, hub_id, eos or (declared.eos if declared else None))
+    write_new(project.root, new.files, _WAY_OUT)
+    return _declare(project, name, new.settings, new.encoder.vocabulary.size, new.comment)

@@ -1,0 +1,137 @@
+"""One side of a `diff`: a lock, or an arm that no lock describes as recipe and inputs now have it. Nothing is built."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pipeline.kinds.maps.rows import Arm
+from pipeline.kinds.stream.rows import StreamArm
+from pipeline.loader.open import load_arm
+from pipeline.observer import Observer
+from pipeline.project.artifacts import Place
+from pipeline.project.digest_cache import DigestCache
+from pipeline.project.drift import check_artifacts, lock_edits, source_changes
+from pipeline.project.folder import RECIPE, Project
+from pipeline.project.graph.revisions import revision_for
+from pipeline.project.inputs import InputList, ListedFile, SourceInputs, find_inputs, read_input_list
+from pipeline.project.kind import kind_of
+from pipeline.project.lock import Lock, read_lock, read_lock_file
+from pipeline.project.locked_arm import LockedArm
+from pipeline.recipe.declared import Declared
+from pipeline.recipe.globs import Roots
+from pipeline.recipe.schema import ArmSettings, Source, TokenizerSettings
+from stages.errors import InputError
+from stages.files.inputs import InputFile
+from stages.store.pins import Pin
+from stages.tokenize.tokenizer import TokenizerPin, hash_tokenizer
+
+
+class _Request(msgspec.Struct):
+    arm: ArmSettings
+    sources: dict[str, Source]
+    tokenizer: TokenizerSettings | None = None
+
+
+def _by_name_and_digest(listing: InputList) -> SourceInputs:
+    """Enough for a request, though not to read them."""
+
+    def files(listed: list[ListedFile]) -> list[InputFile]:
+        return [InputFile(file.name, Path(file.name), Pin(file.size, file.sha256), "") for file in listed]
+
+    return SourceInputs(files(listing.files), files(listing.validation), files(listing.exclude), Roots([]), [])
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str  # as it was given
+    declared: Declared
+    lock: Lock | None
+    tokenizer_files: dict[str, str]
+    inputs: dict[str, InputList | str]  # by source: its list, or that list's digest where it cannot be found
+    projects: list[Project]  # where to look for artifacts
+    revisions: dict[Place, int]
+
+    def load(self, observer: Observer) -> Arm | StreamArm | None:
+        """None unless it has a lock, and all its artifacts are here and whole."""
+        if self.lock is None:
+            return None
+        for project in self.projects:
+            digests = DigestCache(project.store, observer=observer)
+            artifacts, findings = check_artifacts(project, self.lock, digests)
+            digests.save()
+            if findings:
+                continue
+            if edits := lock_edits(self.lock, self.declared, artifacts):
+                raise InputError(f"{self.name}: {edits[0].message}.\nRestore the lock from version control.")
+            return load_arm(LockedArm(project, self.declared, self.lock, artifacts))
+        return None
+
+    def stage_requests(self) -> dict[Place, Any]:
+        """What each stage would be asked to do. Where these are equal for two sides, so is all that they build."""
+        settings = self.declared.tokenizer
+        tokenizer = settings and TokenizerPin(files=self.tokenizer_files, canary="", bos=settings.bos, eos=settings.eos)
+        inputs = {name: _by_name_and_digest(found) for name, found in self.inputs.items() if not isinstance(found, str)}
+        asked: dict[Place, Any] = {}
+        for node in kind_of(self.declared).nodes:
+            if (source := node.place[1]) and source not in inputs:
+                asked[node.place] = self.inputs[source]
+            else:
+                content = [file.pin for file in node.files(inputs)]
+                asked[node.place] = self.revisions.get(node.place), node.request(inputs, tokenizer or None), content
+        return asked
+
+
+def _locked_inputs(lock: Lock, source: str, projects: list[Project]) -> InputList | str:
+    digest = lock.sources[source].inputs
+    return next(filter(None, (read_input_list(project, digest) for project in projects)), digest)
+
+
+def _locked_side(name: str, lock: Lock, projects: list[Project]) -> Side:
+    try:
+        request = msgspec.convert(lock.request, _Request)
+        sources = {source: request.sources[source] for source in request.arm.source_names}
+        inputs = {source: _locked_inputs(lock, source, projects) for source in sources}
+    except (KeyError, msgspec.ValidationError) as error:
+        cause = f"it lacks the source {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{name} is not a valid lock: {cause}.\nRestore it from version control.") from None
+    declared = Declared(lock.arm, request.arm, sources, request.tokenizer, {})
+    return Side(name, declared, lock, lock.tokenizer.files if lock.tokenizer else {}, inputs, projects, lock.revisions)
+
+
+def _arm_side(name: str, project: Project, observer: Observer) -> Side:
+    declared, lock = project.recipe.declare(name), read_lock(project, name)
+    digests = DigestCache(project.store, observer=observer)
+    # Where inputs are not on this machine, the lock's word for them will do.
+    found = find_inputs(
+        project, declared, digests, allow_absent=lock is not None and lock.sources.keys() >= declared.sources.keys()
+    )
+    changes = source_changes(project, lock, declared, found, digests) if lock else []
+    digests.save()
+    if lock and all(change.kind == "absent" for change in changes):
+        return _locked_side(name, lock, [project])
+    if lock:
+        observer.note(f"`{name}` has moved away from its lock, and is compared as it now stands.")
+    inputs = {
+        source: _locked_inputs(lock, source, [project]) if lock and files.absent else files.listing
+        for source, files in found.items()
+    }
+    spec = declared.tokenizer_spec(project.root)
+    revisions = {node.place: revision_for(node, found) for node in kind_of(declared).nodes}
+    return Side(name, declared, None, hash_tokenizer(spec) if spec else {}, inputs, [project], revisions)
+
+
+def open_side(name: str, project: Project | None, observer: Observer) -> Side:
+    """A lock file in another project's `manifests/locks/` is looked up there too."""
+    path, projects = Path(name), [project] if project else []
+    if project and name in project.recipe.arms:
+        return _arm_side(name, project, observer)
+    if project and not path.exists():
+        path = project.root / path
+    if path.exists() and not path.is_dir():
+        homes = [Project(home) for home in path.absolute().parents[2:3] if (home / RECIPE).is_file()]
+        return _locked_side(name, read_lock_file(path), projects + homes)
+    if project and "/" not in name and path.suffix != ".json":
+        project.recipe.declare(name)  # raises, with the nearest name
+    raise InputError(f"There is no file {name}.\nGive a lock file, or an arm's name from inside its project.")

@@ -1,0 +1,183 @@
+"""`diff`: what differs between two arms, and whether they train on the same rows all the same.
+
+Settings, inputs and stages come from locks, or from the recipe. Documents and rows need the artifacts of both.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from pipeline.inspect.diff.documents import Overlap, overlap
+from pipeline.inspect.diff.operands import Side, open_side
+from pipeline.inspect.diff.rows import Parting, same_streams, where_maps_part, where_streams_part
+from pipeline.kinds.maps.rows import Arm
+from pipeline.kinds.stream.rows import StreamArm
+from pipeline.observer import SILENT, Observer
+from pipeline.project.artifacts import Place
+from pipeline.project.drift import differences
+from pipeline.project.folder import Project
+from pipeline.project.inputs import InputList, ListedFile, list_digest
+from pipeline.project.lock import Lock
+from stages.stage import STAGES
+from stages.store.pins import to_json
+
+Verdict = Literal["same digest", "same request", "same rows", "different", "undecided"]
+Change = Literal["only in A", "only in B", "other content", "renamed", "other order", "other files"]
+
+
+class Setting(msgspec.Struct):
+    key: str
+    a: Any  # None where it is not set, or at its default
+    b: Any
+
+
+class InputChange(msgspec.Struct):
+    source: str
+    file: str | None
+    change: Change
+
+
+class StagePlace(msgspec.Struct):
+    stage: str
+    source: str | None
+
+
+class Compared(msgspec.Struct):
+    name: str
+    digest: str | None  # None where no lock describes it
+    built: bool
+
+
+class Diff(msgspec.Struct, kw_only=True):
+    a: Compared
+    b: Compared
+    same: bool = False
+    verdict: Verdict = "different"
+    settings: list[Setting]
+    inputs: list[InputChange]
+    first_stage: StagePlace | None
+    documents: Overlap | None = None
+    first_difference: Parting | None = None
+
+
+def _pair_sources(a: Side, b: Side) -> dict[str, str]:
+    """A's name for each of B's sources that has a counterpart: the same name, or else the next that is left over."""
+    spare_a = [name for name in a.declared.sources if name not in b.declared.sources]
+    spare_b = [name for name in b.declared.sources if name not in a.declared.sources]
+    same = {name: name for name in b.declared.sources if name in a.declared.sources}
+    return same | dict(zip(spare_b, spare_a, strict=False))
+
+
+def _settings(a: Side, b: Side, pairs: dict[str, str]) -> list[Setting]:
+    def comparable(side: Side, names: dict[str, str]) -> dict[str, Any]:
+        request = side.lock.request if side.lock else side.declared.request()
+        tokenizer = request.get("tokenizer", {}) | {"name": side.declared.arm.tokenizer, "files": side.tokenizer_files}
+        if a.lock and b.lock and side.lock and side.lock.tokenizer:
+            tokenizer["canary"] = side.lock.tokenizer.canary
+        return request["arm"] | {
+            "mix": {str(place): entry for place, entry in enumerate(request["arm"]["mix"])},
+            "sources": {names.get(name, name): table for name, table in request["sources"].items()},
+            "tokenizer": tokenizer,
+        }
+
+    return [Setting(*difference) for difference in differences(comparable(a, {}), comparable(b, pairs))]
+
+
+def _file_changes(ours: list[ListedFile], theirs: list[ListedFile]) -> Iterator[tuple[str | None, Change]]:
+    before, after = {file.name: file.sha256 for file in ours}, {file.name: file.sha256 for file in theirs}
+    new_names = {sha256: name for name, sha256 in after.items() if name not in before}
+    renamed = set()
+    for name, sha256 in before.items():
+        if name not in after and sha256 in new_names:
+            renamed.add(new_name := new_names.pop(sha256))
+            yield f"{name} -> {new_name}", "renamed"
+        elif after.get(name) != sha256:
+            yield name, "other content" if name in after else "only in A"
+    yield from ((name, "only in B") for name in after if name not in before and name not in renamed)
+    if before == after and ours != theirs:
+        yield None, "other order"
+
+
+def _inputs(a: Side, b: Side, pairs: dict[str, str]) -> Iterator[InputChange]:
+    for theirs, ours in pairs.items():
+        old, new = a.inputs[ours], b.inputs[theirs]
+        if isinstance(old, str) or isinstance(new, str):  # a lock file that came without its lists
+            if _list_digest(old) != _list_digest(new):
+                yield InputChange(ours, None, "other files")
+            continue
+        for role in ("files", "validation", "exclude"):
+            yield from (InputChange(ours, *change) for change in _file_changes(getattr(old, role), getattr(new, role)))
+    yield from (InputChange(name, None, "only in A") for name in a.inputs if name not in pairs.values())
+    yield from (InputChange(name, None, "only in B") for name in b.inputs if name not in pairs)
+
+
+def _list_digest(listing: InputList | str) -> str:
+    return listing if isinstance(listing, str) else list_digest(to_json(listing))
+
+
+def _first_stage(a: Side, b: Side, pairs: dict[str, str]) -> StagePlace | None:
+    """By what was built if both have locks, and else by what would be. A stream's last stage is its draws."""
+
+    def stages(side: Side, names: dict[str, str]) -> dict[Place, Any]:
+        arm = side.declared.arm
+        pinned = a.lock and b.lock and side.lock
+        found: dict[Place, Any] = (
+            {stage.place: stage.manifest for stage in pinned.stages} if pinned else side.stage_requests()
+        )
+        mix = [names.get(entry.source, entry.source) for entry in arm.mix]
+        if side.declared.is_stream:
+            weights = [entry.weight for entry in arm.mix]
+            found["draws", None] = (
+                mix,
+                weights,
+                arm.context,
+                arm.seed,
+                "aligned" if arm.aligned else arm.sampler_version,
+            )
+        else:
+            found["epochs", None] = mix, found.get(("epochs", None))
+        return {(stage, source and names.get(source, source)): value for (stage, source), value in found.items()}
+
+    ours, theirs = stages(a, {}), stages(b, pairs)
+    for stage in (*STAGES, "draws"):
+        for place in ours | theirs:
+            if place[0] == stage and ours.get(place) != theirs.get(place):
+                return StagePlace(*place)
+    return None
+
+
+def _size(lock: Lock) -> tuple[int, int, int]:
+    """What a lock alone tells of the rows: their number and targets, or a stream's row length."""
+    windows, targets = sum(e.windows for e in lock.epochs), sum(sum(e.targets.values()) for e in lock.epochs)
+    return windows, targets, 0 if lock.epochs else lock.request["arm"]["context"]
+
+
+def diff(project: Project | None, name_a: str, name_b: str, observer: Observer = SILENT) -> Diff:
+    a, b = open_side(name_a, project, observer), open_side(name_b, project, observer)
+    pairs, ours, theirs = _pair_sources(a, b), a.load(observer), b.load(observer)
+    result = Diff(
+        a=Compared(a.name, a.lock.digest if a.lock else None, ours is not None),
+        b=Compared(b.name, b.lock.digest if b.lock else None, theirs is not None),
+        settings=_settings(a, b, pairs),
+        inputs=list(_inputs(a, b, pairs)),
+        first_stage=_first_stage(a, b, pairs),
+        documents=overlap(ours, theirs) if ours and theirs else None,
+    )
+    if a.lock is None or b.lock is None:
+        result.verdict = "undecided" if result.first_stage else "same request"
+    elif a.lock.digest == b.lock.digest:
+        result.verdict = "same digest"
+    elif isinstance(ours, Arm) and isinstance(theirs, Arm):
+        with observer.task("comparing", "rows") as progress:
+            result.first_difference = where_maps_part(ours, theirs, progress)
+        result.verdict = "different" if result.first_difference else "same rows"
+    elif isinstance(ours, StreamArm) and isinstance(theirs, StreamArm):
+        if same_streams(ours, theirs):
+            result.verdict = "same rows"
+        else:
+            result.first_difference = where_streams_part(ours, theirs)
+    elif _size(a.lock) == _size(b.lock):
+        result.verdict = "undecided"
+    result.same = result.verdict.startswith("same")
+    return result

@@ -1,0 +1,147 @@
+"""The stages and counts of an arm with epoch maps. Light to import."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from pipeline.project.artifacts import ArmArtifacts
+from pipeline.project.graph.node import Node, SourceNode, Supplies
+from pipeline.project.graph.tiers import TiersNode
+from pipeline.project.graph.tokens import TokensNode
+from pipeline.project.inputs import Inputs
+from pipeline.project.kind import ArmKind, EntryUse
+from pipeline.project.lock import LockedEpoch, LockedTokenizer
+from pipeline.recipe.schema import MixEntry
+from stages.store.pins import digest_of
+from stages.store.views import EpochMaps
+
+if TYPE_CHECKING:
+    from stages.epochs.stage import EpochsRequest, MapEpochs
+    from stages.tokenize.tokenizer import TokenizerPin
+    from stages.windows.stage import IndexWindows, WindowsRequest
+
+
+class WindowsNode(SourceNode):
+    STAGE = "windows"
+
+    def reads(self) -> list[Node]:
+        return [TokensNode(self.declared, self.source)]
+
+    def request(self, inputs: Inputs, tokenizer: "TokenizerPin | None" = None) -> "WindowsRequest":
+        from stages.windows.stage import WindowsRequest
+
+        return WindowsRequest(context=self.declared.arm.context, overflow=self.settings.overflow_rule)
+
+    def stage(self, supplies: Supplies) -> "IndexWindows":
+        from stages.windows.stage import IndexWindows
+
+        return IndexWindows(self.request(supplies.inputs), supplies.artifacts.tokens(self.source))
+
+    def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
+        name, counts = self.source, artifacts.windows(self.source).manifest.counts
+        sequences = artifacts.tokens(name).manifest.counts["sequences"]
+        noun = "examples" if self.settings.unit == "example" else "sequences"
+        for fate in ("truncated", "dropped"):
+            if count := counts.get(f"{fate}_sequences"):
+                yield (
+                    f"In `{name}`, {count:,} of {sequences:,} {noun} are {fate} at context {self.declared.arm.context}. "
+                    f"A context of {counts['context_for_99_percent']} would fit 99% of them."
+                )
+        if unsupervised := counts.get("unsupervised_windows"):
+            yield f"In `{name}`, windows with no supervised target, which enter no map: {unsupervised:,}."
+
+    def left_out(self, artifacts: ArmArtifacts) -> dict[str, int | None]:
+        counts = artifacts.windows(self.source).manifest.counts
+        return {name: counts.get(name) for name in ("truncated_sequences", "dropped_sequences", "unsupervised_windows")}
+
+
+class EpochsNode(Node):
+    STAGE = "epochs"
+
+    def reads(self) -> list[Node]:
+        sources = (entry.source for entry in self.declared.arm.mix)
+        return [node(self.declared, source) for source in sources for node in (WindowsNode, TiersNode)]
+
+    def request(self, inputs: Inputs, tokenizer: "TokenizerPin | None" = None) -> "EpochsRequest":
+        from stages.epochs.crop import Crop
+        from stages.epochs.stage import EntryRequest, EpochsRequest
+
+        declared, arm = self.declared, self.declared.arm
+
+        def entry_request(entry: MixEntry) -> EntryRequest:
+            crop, share = declared.crop_of(entry), entry.share
+            return EntryRequest(
+                max_tier=declared.sources[entry.source].max_tier(entry.pool),
+                seed=declared.seed_of(entry),
+                share=list(map(str, share)) if isinstance(share, list) else None if share is None else str(share),
+                crop=Crop(probability=crop.probability, minimum=crop.minimum) if crop else None,
+            )
+
+        entries = list(map(entry_request, arm.mix))
+        return EpochsRequest(entries=entries, epochs=arm.epochs, seed=arm.seed, targets=arm.targets)
+
+    def stage(self, supplies: Supplies) -> "MapEpochs":
+        from stages.epochs.stage import EntryInput, MapEpochs
+
+        arm, artifacts = self.declared.arm, supplies.artifacts
+        entries = [
+            EntryInput(
+                f"`{entry.source}`" + (f" (pool `{entry.pool}`)" if entry.pool else ""),
+                artifacts.windows(entry.source),
+                artifacts.tiers(entry.source),
+                entry.max_passes or arm.max_passes,
+            )
+            for entry in arm.mix
+        ]
+        return MapEpochs(self.request(supplies.inputs), entries)
+
+
+class Kind(ArmKind):
+    ROWS = "pipeline.kinds.maps.rows:Arm"
+    LOOKUPS = "pipeline.kinds.maps.lookups:MapLookups"
+
+    def wanted_nodes(self) -> list[Node]:
+        declared = self.declared
+        by_source = (
+            node(declared, source) for source in declared.arm.source_names for node in (WindowsNode, TiersNode)
+        )
+        return [*by_source, EpochsNode(declared)]
+
+    def digest(self, tokenizer: LockedTokenizer | None, artifacts: ArmArtifacts) -> str:
+        if tokenizer is None:
+            raise ValueError("an arm with maps has a tokenizer")
+        return digest_of({"epochs": artifacts.epochs.pin.sha256, "vocabulary": tokenizer.vocabulary})
+
+    def lock_fields(self, artifacts: ArmArtifacts) -> dict[str, Any]:
+        manifest, epochs = artifacts.epochs.manifest, []
+        for number, epoch in enumerate(manifest.epochs):
+            targets: dict[str, int] = {}
+            for entry, count in zip(self.declared.arm.mix, epoch.targets, strict=True):
+                targets[entry.source] = targets.get(entry.source, 0) + count
+            sha256 = manifest.files[EpochMaps.map_name(number)].sha256
+            epochs.append(LockedEpoch(sha256=sha256, windows=sum(epoch.windows), targets=targets))
+        return {"epochs": epochs}
+
+    def uses(self, artifacts: ArmArtifacts) -> list[EntryUse]:
+        manifest, uses = artifacts.epochs.manifest, []
+        total = sum(sum(epoch.targets) for epoch in manifest.epochs)
+        for number, (entry, built) in enumerate(zip(self.declared.arm.mix, manifest.entries, strict=True)):
+            windows = sum(epoch.windows[number] for epoch in manifest.epochs)
+            targets = sum(epoch.targets[number] for epoch in manifest.epochs)
+            uses.append(
+                EntryUse(
+                    source=entry.source,
+                    pool=entry.pool,
+                    role="base" if entry.share is None else "quota",
+                    share=targets / total,
+                    available_targets=built.kept_targets,
+                    windows=windows,
+                    targets=targets,
+                    passes=windows / built.kept_windows,
+                )
+            )
+        return uses
+
+    @property
+    def extent(self) -> str:
+        epochs = self.declared.arm.epochs
+        return f"{epochs} epoch{'s' * (epochs > 1)}"

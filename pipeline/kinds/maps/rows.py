@@ -1,0 +1,67 @@
+"""An arm with epoch maps."""
+
+import numpy as np
+
+from pipeline.loader.arguments import place_among
+from pipeline.loader.base import BaseArm
+from pipeline.loader.batches import Batches
+from pipeline.loader.gather import Windows, padded_batch
+from pipeline.loader.index import Located, MapIndex
+from pipeline.loader.sequence import Batch
+from pipeline.project.locked_arm import LockedArm
+from stages.epochs.window_ranges import kept_windows
+from stages.tiers.settings import PROBE, VALIDATION
+from stages.windows.stage import sizes_of, starts_of
+
+
+class Arm(BaseArm):
+    def __init__(self, locked: LockedArm) -> None:
+        super().__init__(locked)
+        self.index = MapIndex(locked)  # internal
+        self.epochs = len(self.index.lengths)
+        self._first_tokens = np.array([self._tokens.first_of[source] for source in self.sources], np.int64)
+
+    def window(self, epoch: int, position: int) -> Batch:
+        """`input_ids` and `targets` of one window, cropped as in training and not padded."""
+        epoch = place_among("epoch", epoch, self.epochs)
+        located = self.index.locate(epoch, place_among("position", position, self.index.lengths[epoch]))
+        batch = padded_batch(self.gather(located), int(located.size[0]), self.pad_id)
+        return {name: batch[name][0] for name in ("input_ids", "targets")}
+
+    def batches(
+        self,
+        batch_size: int,
+        layout: str = "padded",
+        rank: int = 0,
+        world_size: int = 1,
+        pad_to: int | None = None,
+        style: str | None = None,
+    ) -> Batches:
+        """All steps of all epochs, as a picklable sequence of dicts of arrays.
+
+        `batch_size` counts the rows of the global batch, of which this rank gets `rank::world_size`. `layout` is
+        "padded", "bucketed" or "packed". `pad_to` pads only to the longest row, rounded up to that multiple.
+        `style="hf"` gives whole windows with unshifted `labels`, as Hugging Face models take them.
+        """
+        return Batches(self, batch_size, layout, rank, world_size, pad_to, style)
+
+    # Internal from here on. An evaluation row is a word of the window index.
+
+    def gather(self, located: Located) -> Windows:
+        starts = located.start + self._first_tokens.take(located.entry)
+        return Windows(self._tokens.find(starts), located.size, located.entry)
+
+    def _validation_rows(self, source: str) -> np.ndarray:
+        return self._tier(source, VALIDATION)
+
+    def _probe_rows(self, source: str) -> np.ndarray:
+        return self._tier(source, PROBE)
+
+    def _tier(self, source: str, tier: int) -> np.ndarray:
+        windows, tiers = self.locked.artifacts.windows(source), self.locked.artifacts.tiers(source)
+        return windows.words(random=True)[kept_windows(windows, tiers, tier, tier).numbers()]
+
+    def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch:
+        tokens = self._tokens.find(starts_of(rows) + self._tokens.first_of[source])
+        windows = Windows(tokens, sizes_of(rows), self._entries_of(source, len(rows)))
+        return padded_batch(windows, self.context, self.pad_id)

@@ -1,0 +1,1 @@
+"""Arms whose rows are drawn with replacement from sequences laid end to end."""

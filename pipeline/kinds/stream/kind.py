@@ -1,0 +1,81 @@
+"""The stages and counts of a stream arm. Light to import."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from pipeline.project.artifacts import ArmArtifacts
+from pipeline.project.graph.node import Node, SourceNode, Supplies
+from pipeline.project.graph.tiers import TiersNode
+from pipeline.project.graph.tokens import TokensNode
+from pipeline.project.inputs import Inputs
+from pipeline.project.kind import ArmKind, EntryUse
+from pipeline.project.lock import LockedTokenizer
+from stages.store.pins import digest_of
+
+if TYPE_CHECKING:
+    from stages.streams.stage import JoinStreams, StreamsRequest
+    from stages.tokenize.tokenizer import TokenizerPin
+
+
+class StreamsNode(SourceNode):
+    STAGE = "streams"
+
+    def reads(self) -> list[Node]:
+        return [TokensNode(self.declared, self.source), TiersNode(self.declared, self.source)]
+
+    def request(self, inputs: Inputs, tokenizer: "TokenizerPin | None" = None) -> "StreamsRequest":
+        from stages.streams.stage import StreamsRequest
+
+        arm, highest = self.declared.arm, self.declared.highest_tier(self.source)
+        spare = arm.sampler_version == 1 and not arm.aligned  # version 1 never draws a shard's last offset
+        return StreamsRequest(min_tokens=arm.context + 1 + spare, max_tier=highest if highest >= 0 else None)
+
+    def stage(self, supplies: Supplies) -> "JoinStreams":
+        from stages.streams.stage import JoinStreams
+
+        tokens, artifacts = TokensNode(self.declared, self.source), supplies.artifacts
+        raw_names = [file.name for file in tokens.files(supplies.inputs)] if tokens.is_raw else None
+        request = self.request(supplies.inputs)
+        return JoinStreams(request, artifacts.tokens(self.source), artifacts.tiers(self.source), raw_names)
+
+    def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
+        if short := self.left_out(artifacts)["short_files"]:
+            yield f"In `{self.source}`, files too short for a row and left out: {short:,}."
+
+    def left_out(self, artifacts: ArmArtifacts) -> dict[str, int | None]:
+        return {"short_files": artifacts.streams(self.source).manifest.counts["short_files"]}
+
+
+class Kind(ArmKind):
+    ROWS = "pipeline.kinds.stream.rows:StreamArm"
+    LOOKUPS = "pipeline.kinds.stream.lookups:StreamLookups"
+
+    def wanted_nodes(self) -> list[Node]:
+        return [StreamsNode(self.declared, source) for source in self.declared.arm.source_names]
+
+    def digest(self, tokenizer: LockedTokenizer | None, artifacts: ArmArtifacts) -> str:
+        arm = self.declared.arm
+        entries = [[artifacts.streams(entry.source).pin.sha256, entry.weight] for entry in arm.mix]
+        rule = "aligned" if arm.aligned else arm.sampler_version
+        return digest_of({"streams": entries, "context": arm.context, "seed": arm.seed, "rule": rule})
+
+    def lock_fields(self, artifacts: ArmArtifacts) -> dict[str, Any]:
+        return {"epochs": [], "sampler_version": self.declared.arm.sampler_version}
+
+    def uses(self, artifacts: ArmArtifacts) -> list[EntryUse]:
+        mix = self.declared.arm.mix
+        total = sum(entry.weight or 0.0 for entry in mix)
+        return [
+            EntryUse(
+                source=entry.source,
+                pool=entry.pool,
+                role="stream",
+                share=(entry.weight or 0.0) / total,
+                available_targets=artifacts.streams(entry.source).manifest.counts["tokens"],
+            )
+            for entry in mix
+        ]
+
+    @property
+    def extent(self) -> str:
+        return "stream"

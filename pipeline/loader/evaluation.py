@@ -1,0 +1,93 @@
+"""Validation and probe rows, and how much text they score."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pipeline.loader.arguments import whole
+from pipeline.loader.sequence import Batch, BatchSequence
+from pipeline.loader.tokens import IGNORE
+from stages.native.spans import Spans
+from stages.tokenize.encoders.base import Encoder
+
+if TYPE_CHECKING:
+    from pipeline.loader.base import BaseArm
+
+_SLOTS_AT_ONCE = 1 << 18
+
+
+class TextSizes:
+    """How much text each token stands for. A character counts at its first byte."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        texts = encoder.token_bytes()
+        self._bytes = np.array([len(text) for text in texts])
+        self._characters = np.array([sum(byte & 0xC0 != 0x80 for byte in text) for text in texts])
+        # Some tokenizers put a space before every text, and that space is no part of the data.
+        sample, _ = encoder.encode(Spans.of(["a"]), wrap=False)
+        adds_space = b"".join(texts[token] for token in sample).startswith(b" ")
+        self._may_be_added = np.array([adds_space and text.startswith(b" ") for text in texts])
+        self._bos = encoder.vocabulary.bos
+
+    def of(self, batch: Batch) -> np.ndarray:
+        """The characters and bytes of its targets."""
+        scored = batch["targets"] != IGNORE
+        targets = batch["targets"][scored]
+        added = self._may_be_added[targets[batch["input_ids"][scored] == self._bos]].sum()
+        return np.array([self._characters[targets].sum(), self._bytes[targets].sum()]) - added
+
+
+class EvalRows:
+    """Uncropped rows of one source, in the order of its files. Each count reads all of them once."""
+
+    def __init__(self, arm: "BaseArm", source: str, rows: np.ndarray) -> None:
+        self._arm, self._source, self._rows = arm, source, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} evaluation rows of {self._source} in arm {self._arm.name}>"
+
+    def head(self, n: int) -> "EvalRows":
+        """At most `n` of the rows, evenly spaced."""
+        n = min(whole("n", n, 0), len(self))
+        return EvalRows(self._arm, self._source, self._rows[np.arange(n) * len(self) // max(n, 1)])
+
+    def batches(self, size: int) -> BatchSequence:
+        """Padded to the context. The last may be short."""
+        return _EvalBatches(self._arm, self._source, self._rows, whole("size", size, 1))
+
+    def _all(self) -> BatchSequence:
+        return self.batches(max(_SLOTS_AT_ONCE // self._arm.context, 1))
+
+    @cached_property
+    def targets(self) -> int:
+        return sum(int((batch["targets"] != IGNORE).sum()) for batch in self._all())
+
+    @cached_property
+    def _text(self) -> list[int] | list[None]:
+        sizes = self._arm.text_sizes
+        return [None, None] if sizes is None else sum(map(sizes.of, self._all()), np.zeros(2, np.int64)).tolist()
+
+    @property
+    def characters(self) -> int | None:
+        """Of the text that the targets spell. None if the arm has no tokenizer."""
+        return self._text[0]
+
+    @property
+    def bytes(self) -> int | None:
+        """Of that text, in UTF-8."""
+        return self._text[1]
+
+
+class _EvalBatches(BatchSequence):
+    def __init__(self, arm: "BaseArm", source: str, rows: np.ndarray, size: int) -> None:
+        self._arm, self._source, self._rows, self._size = arm, source, rows, size
+
+    def __len__(self) -> int:
+        return -(-len(self._rows) // self._size)
+
+    def _batch(self, step: int) -> Batch:
+        return self._arm.evaluation_batch(self._source, self._rows[step * self._size : (step + 1) * self._size])

@@ -1,0 +1,76 @@
+"""From windows to the arrays of a batch. Each slot of each array is written once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.loader.kernels import lay_ramps
+from pipeline.loader.sequence import Batch
+from pipeline.loader.tokens import Pieces
+
+
+class Windows(NamedTuple):
+    """In row order."""
+
+    tokens: Pieces
+    sizes: np.ndarray
+    entries: np.ndarray
+
+
+def _allocate(names: tuple[str, ...], rows: int, width: int) -> Batch:
+    # One block, which malloc reuses. It would hand several back to the system, to be faulted in again each step.
+    return dict(zip(names, np.empty((len(names), rows, width), np.int64), strict=True))
+
+
+def _lay_tokens(batch: Batch, windows: Windows, slots: np.ndarray, pad: int) -> np.ndarray:
+    """Gives the slots that each window takes."""
+    hf = "labels" in batch
+    lengths = windows.sizes + hf
+    windows.tokens.lay(lengths, slots, pad, batch["input_ids"])
+    windows.tokens.lay_targets(windows.sizes, slots + hf, batch["labels" if hf else "targets"])
+    return lengths
+
+
+def padded_batch(windows: Windows, width: int, pad: int, hf: bool = False) -> Batch:
+    """One window in each row."""
+    rows = len(windows.sizes)
+    if not hf:
+        block = np.empty((3, rows, width), np.int64)
+        windows.tokens.lay_rows(windows.sizes, pad, block)
+        return {
+            "input_ids": block[0],
+            "targets": block[1],
+            "attention_mask": block[2],
+            "source": windows.entries.copy(),
+        }
+    batch = _allocate(("input_ids", "labels", "attention_mask"), rows, width)
+    slots = np.arange(0, rows * width, width)
+    lengths = _lay_tokens(batch, windows, slots, pad)
+    lay_ramps(np.ones(rows, np.int64), 0, lengths, slots, 0, batch["attention_mask"].reshape(-1))
+    return batch
+
+
+def packed_batch(windows: Windows, rows: np.ndarray, width: int, pad: int, hf: bool) -> Batch:
+    """Window `w` goes into `rows[w]`, right after those before it."""
+    names = ("labels",) if hf else ("targets", "source")
+    opens_row = np.diff(rows, prepend=-1) > 0
+    batch = _allocate(("input_ids", *names, "position_ids", "segment_ids"), int(opens_row.sum()), width)
+    first_in_row = np.flatnonzero(opens_row)[rows]
+    before = np.cumsum(windows.sizes + hf) - (windows.sizes + hf)
+    slots = rows * width + before - before[first_in_row]
+    lengths = _lay_tokens(batch, windows, slots, pad)
+    lay_ramps(np.zeros(len(rows), np.int64), 1, lengths, slots, 0, batch["position_ids"].reshape(-1))
+    lay_ramps(np.arange(len(rows)) - first_in_row + 1, 0, lengths, slots, 0, batch["segment_ids"].reshape(-1))
+    if hf:
+        batch["attention_mask"] = _additive_mask(batch.pop("segment_ids"))
+    else:
+        lay_ramps(np.ascontiguousarray(windows.entries), 0, lengths, slots, 0, batch["source"].reshape(-1))
+    return batch
+
+
+def _additive_mask(segments: np.ndarray) -> np.ndarray:
+    """transformers can find the windows from `position_ids`, but only in some models, and not while it keeps a cache,
+    which is its default. This mask it always obeys."""
+    segments = segments.astype(np.int32)
+    visible = (segments[:, None, :, None] == segments[:, None, None, :]) & np.tri(segments.shape[1], dtype=bool)
+    return np.where(visible, np.float32(0), np.finfo(np.float32).min)

@@ -1,0 +1,41 @@
+"""What every sequence of batches shares: indices and slices as in a list."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import overload
+
+import numpy as np
+
+from pipeline.loader.arguments import place_among
+
+Batch = dict[str, np.ndarray]
+
+
+class BatchSequence(Sequence[Batch]):
+    @abstractmethod
+    def _batch(self, step: int) -> Batch: ...
+
+    @overload
+    def __getitem__(self, step: int) -> Batch: ...
+
+    @overload
+    def __getitem__(self, step: slice) -> "BatchSequence": ...
+
+    def __getitem__(self, step: int | slice) -> "Batch | BatchSequence":
+        if isinstance(step, slice):
+            return _Slice(self, range(len(self))[step])
+        return self._batch(place_among("step", step, len(self)))
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self._batch, range(len(self)))
+
+
+class _Slice(BatchSequence):
+    def __init__(self, whole: BatchSequence, steps: range) -> None:
+        self._whole, self._steps = whole, steps
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def _batch(self, step: int) -> Batch:
+        return self._whole[self._steps[step]]

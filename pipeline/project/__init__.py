@@ -1,0 +1,1 @@
+"""A project on disk: its inputs, its graph of stages, its locks, and how they have drifted apart."""

@@ -1,0 +1,37 @@
+"""The artifacts of one arm, by stage and source."""
+
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from stages.store.views import Artifact, EpochMaps, Streams, Tiers, Tokens, WindowIndex
+
+Place = tuple[str, str | None]  # a stage, and its source unless it belongs to the whole arm
+
+
+def describe(place: Place) -> str:
+    stage, source = place
+    return f"stage `{stage}`" + (f" of `{source}`" if source else "")
+
+
+@dataclass(frozen=True)
+class ArmArtifacts:
+    by_place: dict[Place, Artifact[Any]] = field(default_factory=dict)  # in the order of building
+
+    def tokens(self, source: str) -> Tokens:
+        return cast(Tokens, self.by_place["tokens", source])
+
+    def windows(self, source: str) -> WindowIndex:
+        """Not in a stream arm."""
+        return cast(WindowIndex, self.by_place["windows", source])
+
+    def tiers(self, source: str) -> Tiers:
+        return cast(Tiers, self.by_place["tiers", source])
+
+    def streams(self, source: str) -> Streams:
+        """Only in a stream arm."""
+        return cast(Streams, self.by_place["streams", source])
+
+    @property
+    def epochs(self) -> EpochMaps:
+        """Not in a stream arm."""
+        return cast(EpochMaps, self.by_place["epochs", None])

@@ -1,0 +1,148 @@
+"""Hashing many files on all cores, and remembering the results.
+
+As in git, a digest is trusted while the file's size, inode, mtime and ctime stand. `verify` trusts none, but saves
+what it finds, so that the next `prepare` also sees damage that left no trace in those. For an object behind a
+URL, its size and ETag take their place.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from pipeline.executors.pools import Threads, core_count
+from pipeline.observer import SILENT, Observer
+from stages.store.artifacts import Store
+from stages.store.durable import replace_file
+from stages.store.pins import Pin, digest_of, pin_file, stamp_of
+
+if TYPE_CHECKING:
+    from pipeline.project.url_globs import Listed
+    from stages.errors import InputError
+
+Known = dict[str, tuple[str, Pin]]  # by path or digest of a URL: a stamp, and the pin that went with it
+_BATCH_BYTES = 1 << 22
+
+
+def _is_settled(stamp: str) -> bool:
+    """Whether a later write must change the stamp. One within the same tick of the file system's clock would not."""
+    changed = int(stamp.rpartition(":")[2])
+    tick = 2_000_000_000 if changed % 1_000_000_000 == 0 else 20_000_000
+    return time.time_ns() - changed > tick
+
+
+def _hash(batch: list[tuple[Path, str]]) -> list[tuple[Path, str, bool, Pin]]:
+    return [(path, stamp, _is_settled(stamp), pin_file(path)) for path, stamp in batch]
+
+
+def _batches(files: dict[Path, str]) -> Iterable[list[tuple[Path, str]]]:
+    """The largest first, so that no core is left with a long last file, and small ones many to a task."""
+    batch, size = [], 0
+    for path, stamp in sorted(files.items(), key=lambda item: _size(item[1]), reverse=True):
+        batch.append((path, stamp))
+        size += _size(stamp) + 8192
+        if size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _size(stamp: str) -> int:
+    return int(stamp.partition(":")[0])
+
+
+class DigestCache:
+    def __init__(self, store: Store, *, trust: bool = True, observer: Observer = SILENT) -> None:
+        self._file = store.root / "digests.json"
+        self._observer = observer
+        self._known = self._read() if trust else {}
+        self._learned: Known = {}
+        self._expected: list[Path] = []
+        self.hashed_files = self.hashed_bytes = 0
+        # What each glob on a URL gave, so that a command with many arms asks once.
+        self.listings: dict[str, dict[str, Listed] | InputError] = {}
+
+    def _read(self) -> Known:
+        try:
+            return msgspec.json.decode(self._file.read_bytes(), type=Known)
+        except (OSError, ValueError, msgspec.DecodeError):
+            return {}
+
+    def expect(self, paths: Iterable[Path]) -> None:
+        """Files that will be asked for later. They join the next ones, so that no core idles beside one large file."""
+        self._expected += paths
+
+    def of(self, paths: Iterable[Path], label: str = "hashing") -> dict[Path, tuple[str, Pin]]:
+        """The stamp and pin of each of the files that exists."""
+        if self._expected:
+            paths, expected, self._expected = list(paths), self._expected, []
+            together = self.of([*paths, *expected])
+            return {path: together[path] for path in paths if path in together}
+        found, unknown = {}, {}
+        for path in paths:
+            try:
+                stamp = stamp_of(path)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            known = self._known.get(os.fspath(path))
+            if known and known[0] == stamp:
+                found[path] = known
+            else:
+                unknown[path] = stamp
+        if unknown:
+            total, before = sum(map(_size, unknown.values())), self.hashed_bytes
+            with Threads(core_count(), ahead=len(unknown)) as threads, self._observer.task(label, "bytes") as progress:
+                for batch in threads.map(_hash, _batches(unknown)):
+                    for path, stamp, settled, pin in batch:
+                        found[path] = stamp, pin
+                        if settled:
+                            self._learn(path, stamp, pin)
+                        self.hashed_files += 1
+                        self.hashed_bytes += pin.size
+                    progress(self.hashed_bytes - before, total)
+        return found
+
+    def of_objects(self, objects: Iterable["Listed"], label: str = "hashing") -> dict["Listed", Pin]:
+        from pipeline.project.url_hashing import hash_objects
+
+        keys = {listed: digest_of(listed.place) for listed in objects}  # a URL may hold a secret
+        found = {
+            listed: known[1]
+            for listed, key in keys.items()
+            if (known := self._known.get(key)) and known[0] == listed.stamp
+        }
+        if unknown := [listed for listed in keys if listed not in found]:
+            for listed, pin in hash_objects(unknown, self._observer, label):
+                found[listed] = pin
+                self._known[keys[listed]] = listed.stamp, pin
+                if listed.has_etag:
+                    self._learned[keys[listed]] = listed.stamp, pin
+                self.hashed_files += 1
+                self.hashed_bytes += pin.size
+        return found
+
+    def differing(self, pins: Mapping[Path, Pin], label: str = "checking artifacts") -> list[Path]:
+        """Those of the files that are missing or do not match their pins."""
+        found = self.of(pins, label)
+        return [path for path, pin in pins.items() if path not in found or found[path][1] != pin]
+
+    def remember(self, pins: Mapping[Path, Pin]) -> None:
+        """For files that were hashed as they were written."""
+        for path, pin in pins.items():
+            self._learn(path, stamp_of(path), pin)
+
+    def _learn(self, path: Path, stamp: str, pin: Pin) -> None:
+        if self._known.get(os.fspath(path)) != (stamp, pin):
+            self._known[os.fspath(path)] = self._learned[os.fspath(path)] = stamp, pin
+
+    def save(self) -> None:
+        """Only a saving of time, so it neither makes the folder nor minds a read-only one."""
+        if self._learned and self._file.parent.is_dir():
+            with contextlib.suppress(OSError, UnicodeError):
+                replace_file(self._file, msgspec.json.encode(self._read() | self._learned))
+            self._learned = {}

@@ -1,0 +1,61 @@
+"""Which folders of the store a lock needs, and how much room they take. It reads manifests and hashes nothing."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pipeline.project.folder import Project
+from pipeline.project.inputs import read_input_list
+from pipeline.project.lock import Lock
+from stages.store.manifests import TokensManifest
+
+LAYOUTS = "layouts"
+
+
+def bytes_under(path: Path) -> int:
+    """Links are not followed, and what vanishes meanwhile counts as nothing."""
+    files = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    total = 0
+    for file in files if path.is_dir() else [os.fspath(path)]:
+        with contextlib.suppress(OSError):
+            total += os.lstat(file).st_size
+    return total
+
+
+def _likely_shards(project: Project, lock: Lock, source: str) -> Iterator[str]:
+    """Where the manifest that lists them is gone: every shard that this tokenizer made from one of these files."""
+    listing = read_input_list(project, lock.sources[source].inputs) if source in lock.sources else None
+    files = {file.sha256 for file in (*listing.files, *listing.validation)} if listing else None
+    for key in project.store.keys("shards"):
+        if shard := project.store.read("shards", key):
+            tokenizer = shard.manifest.request.get("tokenizer")
+            same_tokenizer = not tokenizer or (lock.tokenizer and tokenizer["files"] == lock.tokenizer.files)
+            if same_tokenizer and (files is None or files.issuperset(shard.manifest.inputs)):
+                yield key
+
+
+class Needs:
+    """Arms mostly share their tokens, so each list of shards is worked out once."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._shards: dict[str, list[Path]] = {}
+
+    def of(self, lock: Lock) -> set[Path]:
+        """Whether they exist or not."""
+        store = self._project.store
+        folders = {store.folder(LAYOUTS, lock.digest)}
+        for stage in lock.stages:
+            folders.add(store.folder(stage.stage, stage.key))
+            if stage.stage != "tokens":
+                continue
+            if stage.manifest not in self._shards:
+                tokens = store.read("tokens", stage.key, stage.manifest)
+                if tokens and isinstance(tokens.manifest, TokensManifest):
+                    keys = [shard.key for shard in tokens.manifest.shards]
+                else:
+                    keys = list(_likely_shards(self._project, lock, stage.source or ""))
+                self._shards[stage.manifest] = [store.folder("shards", key) for key in keys]
+            folders.update(self._shards[stage.manifest])
+        return folders

@@ -1,0 +1,185 @@
+"""Comparing the present with a lock. Each function returns what it finds as data; none raises or repairs."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from pipeline.project.artifacts import ArmArtifacts, describe
+from pipeline.project.digest_cache import DigestCache
+from pipeline.project.folder import Project
+from pipeline.project.inputs import Inputs, ListedFile, read_input_list
+from pipeline.project.kind import kind_of
+from pipeline.project.lock import Lock
+from pipeline.recipe.declared import Declared
+from stages.errors import MismatchError
+from stages.store.views import MANIFEST
+from stages.tokenize.encoders.settings import tokenizer_files
+
+Kind = Literal["recipe", "tokenizer", "input", "library", "lock", "damaged", "absent", "rebuild"]
+
+_ACCEPT = "Undo the change, or accept it with `pipeline prepare {arm} --update`."
+_NEXT_STEP: dict[Kind, str] = {
+    "recipe": _ACCEPT,
+    "tokenizer": _ACCEPT,
+    "input": _ACCEPT,
+    "library": "Install the library versions that made the lock, or accept the new ids with "
+    "`pipeline prepare {arm} --update`.",
+    "lock": "Restore the lock from version control, or write it anew with `pipeline prepare {arm} --update`.",
+    "damaged": "Run `pipeline prepare {arm}` to repair it.",
+    "absent": "Run `pipeline prepare {arm}` to build it.",
+    "rebuild": "Recipe and inputs match the lock, so the cause is this machine or its libraries. Keep the lock, run "
+    "`pipeline verify {arm}` on another machine, and report the difference.",
+}
+_MOST_SHOWN = 10
+
+
+class Finding(msgspec.Struct, frozen=True):
+    kind: Kind
+    message: str
+    stage: str | None = None
+    source: str | None = None
+    file: str | None = None
+
+
+def next_steps(arm: str, findings: Sequence[Finding]) -> list[str]:
+    return list(dict.fromkeys(_NEXT_STEP[finding.kind].format(arm=arm) for finding in findings))
+
+
+class LockMismatchError(MismatchError):
+    def __init__(self, arm: str, findings: Sequence[Finding]) -> None:
+        self.findings = list(findings)
+        lines = [f"  {finding.message}" for finding in findings[:_MOST_SHOWN]]
+        if len(findings) > _MOST_SHOWN:
+            lines.append(f"  and {len(findings) - _MOST_SHOWN:,} more")
+        super().__init__("\n".join([f"Arm `{arm}` does not match its lock:", *lines, *next_steps(arm, findings)]))
+
+
+def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Where two JSON values differ: a dotted path, and what each has there (None for nothing)."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in sorted(old.keys() | new.keys()):
+            yield from differences(old.get(key), new.get(key), f"{path}.{key}" if path else key)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, (before, after) in enumerate(zip(old, new, strict=True)):
+            yield from differences(before, after, f"{path}[{index}]")
+    elif old != new or isinstance(old, bool) != isinstance(new, bool):
+        yield path, old, new
+
+
+def _shown(value: Any) -> str:
+    text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def recipe_changes(lock: Lock, declared: Declared) -> list[Finding]:
+    return [
+        Finding("recipe", f"recipe changed: `{path}` was {_shown(old)} and is now {_shown(new)}")
+        for path, old, new in differences(lock.request, declared.request())
+    ]
+
+
+def tokenizer_changes(project: Project, lock: Lock, declared: Declared, digests: DigestCache) -> list[Finding]:
+    spec = declared.tokenizer_spec(project.root)
+    if spec is None or lock.tokenizer is None:
+        return []
+    paths = tokenizer_files(Path(spec.path))
+    pins = digests.of(paths.values(), "hashing the tokenizer")
+    findings = []
+    for role, _, now in differences(lock.tokenizer.files, {role: pins[path][1].sha256 for role, path in paths.items()}):
+        file = project.relative(paths.get(role, Path(spec.path)))
+        what = "has other content" if now else f"has lost its {role} file"
+        findings.append(Finding("tokenizer", f"tokenizer changed: {file} {what}", "tokens", file=file))
+    return findings
+
+
+def _list_changes(old: list[ListedFile], new: list[ListedFile]) -> Iterator[tuple[str, str]]:
+    before, after = {file.name: file.sha256 for file in old}, {file.name: file.sha256 for file in new}
+    for name in before | after:
+        if before.get(name) != after.get(name):
+            yield name, "is new" if name not in before else "is gone" if name not in after else "has other content"
+
+
+def input_changes(project: Project, lock: Lock, inputs: Inputs) -> list[Finding]:
+    """Files that are gone from a source with an absent glob are of kind `absent`."""
+    findings = []
+    for name, source in inputs.items():
+        if name not in lock.sources or source.digest == lock.sources[name].inputs:
+            continue
+        old, new = read_input_list(project, lock.sources[name].inputs), source.listing
+        roles = ("files", "validation", "exclude")
+        changes = (
+            [change for role in roles for change in _list_changes(getattr(old, role), getattr(new, role))]
+            if old
+            else []
+        )
+        for listed, what in changes:
+            file = source.roots.reveal(listed)
+            if what == "is gone" and source.absent:
+                findings.append(Finding("absent", f"input {file} is not here", "tokens", name, file))
+            else:
+                findings.append(Finding("input", f"input changed: {file} {what}", "tokens", name, file))
+        if not changes and source.absent:
+            findings.append(Finding("absent", f"inputs {', '.join(source.absent)} are not here", "tokens", name))
+        elif not changes:
+            cause = "come in another order" if old else "differ, and their list is missing from manifests/inputs"
+            findings.append(Finding("input", f"input changed: the files of `{name}` {cause}", "tokens", name))
+    return findings
+
+
+def source_changes(
+    project: Project, lock: Lock, declared: Declared, inputs: Inputs, digests: DigestCache
+) -> list[Finding]:
+    """All that a build starts from: recipe, tokenizer and inputs."""
+    return [
+        *recipe_changes(lock, declared),
+        *tokenizer_changes(project, lock, declared, digests),
+        *input_changes(project, lock, inputs),
+    ]
+
+
+def locked_files(project: Project, lock: Lock) -> list[Path]:
+    """All that `check_artifacts` will hash."""
+    found = (project.store.read(stage.stage, stage.key, stage.manifest) for stage in lock.stages)
+    return [path for artifact in found if artifact for path in artifact.files()]
+
+
+def check_artifacts(project: Project, lock: Lock, digests: DigestCache) -> tuple[ArmArtifacts, list[Finding]]:
+    """The artifacts whose manifests match the lock, and all that is wrong. A stage with no folder is `absent`."""
+    artifacts, findings = ArmArtifacts(), []
+
+    def damaged(place: tuple[str, str | None], path: Path) -> None:
+        file, what = project.relative(path), "does not match its SHA-256" if path.exists() else "is missing"
+        findings.append(Finding("damaged", f"artifact damaged in {describe(place)}: {file} {what}", *place, file))
+
+    for stage in lock.stages:
+        folder = project.store.folder(stage.stage, stage.key)
+        if artifact := project.store.read(stage.stage, stage.key, stage.manifest):
+            artifacts.by_place[stage.place] = artifact
+        elif folder.exists():
+            damaged(stage.place, folder / MANIFEST)
+        else:
+            findings.append(
+                Finding("absent", f"{describe(stage.place)} is not built", *stage.place, project.relative(folder))
+            )
+    files = {place: artifact.files() for place, artifact in artifacts.by_place.items()}
+    owners = {path: place for place, pins in files.items() for path in pins}
+    for path in digests.differing({path: pin for pins in files.values() for path, pin in pins.items()}):
+        damaged(owners[path], path)
+    return artifacts, findings
+
+
+def lock_edits(lock: Lock, declared: Declared, artifacts: ArmArtifacts) -> list[Finding]:
+    """Where a lock says something else than the artifacts that it pins, as after a bad merge."""
+    try:
+        derived = kind_of(declared).lock(
+            lock.tokenizer, {name: source.inputs for name, source in lock.sources.items()}, artifacts
+        )
+    except (KeyError, ValueError):
+        return [Finding("lock", "lock edited: its stages do not fit its request")]
+    return [
+        Finding("lock", f"lock edited: `{path}` is {_shown(old)}, but should be {_shown(new)}")
+        for path, old, new in differences(msgspec.to_builtins(lock), msgspec.to_builtins(derived))
+    ]

@@ -1,0 +1,51 @@
+"""Which revision of a stage runs. A rule that proves wrong is corrected in a new revision, and the old one stays.
+
+A locked node runs its locked revision. Any other runs the newest revision whose correction can touch it, so what no
+fault can touch keeps its key, bytes and digest. A revision has all the corrections of those before it.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.project.graph.node import Node
+from pipeline.project.inputs import Inputs
+
+FIRST = 1
+
+
+@dataclass(frozen=True)
+class Correction:
+    stage: str
+    revision: int
+    fault: str  # a clause that says what the revisions before it get wrong
+    touches: Callable[[Any, Inputs], bool]  # takes a node of the stage. An idle `prepare` calls it, so it is quick
+
+
+CORRECTIONS: list[Correction] = []
+
+
+def newest_revision(stage: str) -> int:
+    """That this release can run. It runs every older one too."""
+    return max((correction.revision for correction in CORRECTIONS if correction.stage == stage), default=FIRST)
+
+
+def _lacking(node: Node, inputs: Inputs, revision: int) -> list[Correction]:
+    later = (found for found in CORRECTIONS if found.stage == node.STAGE and found.revision > revision)
+    return [correction for correction in later if correction.touches(node, inputs)]
+
+
+def revision_for(node: Node, inputs: Inputs) -> int:
+    """Where no lock binds the node."""
+    return max((correction.revision for correction in _lacking(node, inputs, FIRST)), default=FIRST)
+
+
+def old_rule_warnings(node: Node, inputs: Inputs, revision: int) -> Iterator[str]:
+    """One warning, if a node that ran this revision lacks a correction that could touch it."""
+    if lacking := _lacking(node, inputs, revision):
+        arm, source = node.declared.name, node.place[1]
+        faults = "; and ".join(correction.fault for correction in lacking)
+        yield (
+            f"The lock of `{arm}` keeps an old rule{f' for `{source}`' if source else ''}: {faults}. "
+            f"`pipeline prepare {arm} --update` corrects that, and may change the rows."
+        )

@@ -1,0 +1,82 @@
+"""The node of stage 1, tokenize."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pipeline.project.artifacts import ArmArtifacts
+from pipeline.project.graph.node import SourceNode, Supplies
+from pipeline.project.inputs import Inputs
+from stages.errors import InputError
+from stages.files.inputs import InputFile
+from stages.tokenize.readers.settings import resolve
+
+if TYPE_CHECKING:
+    from stages.tokenize.stage import Tokenize, TokensRequest
+    from stages.tokenize.tokenizer import TokenizerPin
+
+
+class TokensNode(SourceNode):
+    STAGE = "tokens"
+
+    @property
+    def is_raw(self) -> bool:
+        return self.settings.unit == "tokens"
+
+    def files(self, inputs: Inputs) -> list[InputFile]:
+        return inputs[self.source].files + inputs[self.source].validation
+
+    def request(self, inputs: Inputs, tokenizer: "TokenizerPin | None") -> "TokensRequest":
+        from stages.tokenize.shard_task import ShardRequest
+        from stages.tokenize.stage import TokensRequest
+
+        source, read = self.settings, self.settings.read_settings
+        requests = [
+            ShardRequest(
+                read=resolve(read, file.name),
+                tokenizer=None if self.is_raw else tokenizer,
+                template=source.template,
+                date=source.date,
+            )
+            for file in self.files(inputs)
+        ]
+        return TokensRequest.of(requests, len(inputs[self.source].validation))
+
+    def stage(self, supplies: Supplies) -> "Tokenize":
+        from stages.tokenize.stage import Tokenize
+
+        tokenizer = None if self.is_raw else supplies.tokenizer
+        request = self.request(supplies.inputs, tokenizer.pin if tokenizer else None)
+        return Tokenize(request, self.files(supplies.inputs), tokenizer, supplies.store, supplies.finished_shards)
+
+    def check(self, supplies: Supplies) -> None:
+        if self.is_raw and supplies.tokenizer:
+            largest = supplies.artifacts.tokens(self.source).manifest.counts["largest_id"]
+            if largest >= supplies.tokenizer.encoder().vocabulary.size:
+                raise InputError(
+                    f"Source `{self.source}` holds the id {largest:,}, which the tokenizer lacks.\n"
+                    "Name the tokenizer that made these shards, or none."
+                )
+
+    def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
+        name, manifest = self.source, artifacts.tokens(self.source).manifest
+        first_with: dict[str, str] = {}
+        equal = [
+            (earlier, file.name)
+            for file in self.files(inputs)
+            if file.pin.size and (earlier := first_with.setdefault(file.pin.sha256, file.name)) != file.name
+        ]
+        if equal:
+            more = f", as do {len(equal) - 1:,} more pairs" if len(equal) > 1 else ""
+            yield (
+                f"In `{name}`, {equal[0][0]} and {equal[0][1]} have the same content{more}. "
+                "Remove one, or set `dedup = true`."
+            )
+        if skipped := manifest.counts.get("skipped_records", 0) + manifest.counts.get("validation_skipped_records", 0):
+            yield f'In `{name}`, bad records skipped under `on_error = "skip"`: {skipped:,}.'
+        id_field = self.settings.id
+        if id_field and not any("id" in found.get("fields", {}) for found in manifest.found):
+            yield f"In `{name}`, no file has the field `{id_field}` in its first record. Check the source's `id`."
+
+    def left_out(self, artifacts: ArmArtifacts) -> dict[str, int | None]:
+        counts = artifacts.tokens(self.source).manifest.counts
+        return {name: counts.get(name) for name in ("empty_records", "skipped_records", "dropped_pieces")}

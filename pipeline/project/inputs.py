@@ -1,0 +1,182 @@
+"""A source's files: finding them, pinning them, and the list of their names in `manifests/inputs/`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import msgspec
+
+from pipeline.project.digest_cache import DigestCache
+from pipeline.project.folder import Project
+from pipeline.recipe.declared import Declared
+from pipeline.recipe.globs import AbsentError, Roots, expand, match
+from stages.errors import InputError
+from stages.files.inputs import InputFile, RemoteFile
+from stages.files.urls import is_url, without_credentials
+from stages.store.manifests import Record
+from stages.store.pins import FORMAT, Pin, pin_bytes, to_json
+
+if TYPE_CHECKING:
+    from pipeline.project.url_globs import Listed
+
+Match: TypeAlias = "Path | Listed"
+
+
+class ListedFile(Record, frozen=True, kw_only=True):
+    name: str
+    size: int
+    sha256: str
+
+
+class InputList(Record, frozen=True, kw_only=True):
+    """A manifest's input numbers count through `files`, then `validation`."""
+
+    format: int
+    files: list[ListedFile]
+    validation: list[ListedFile] = []
+    exclude: list[ListedFile] = []
+
+
+def list_digest(data: bytes) -> str:
+    return pin_bytes(data).sha256
+
+
+def read_input_list(project: Project, digest: str) -> InputList | None:
+    """None if it is missing or damaged."""
+    path = project.input_list_path(digest)
+    data = path.read_bytes() if path.is_file() else b""
+    return msgspec.json.decode(data, type=InputList) if list_digest(data) == digest else None
+
+
+@dataclass(frozen=True)
+class SourceInputs:
+    files: list[InputFile]
+    validation: list[InputFile]
+    exclude: list[InputFile]
+    roots: Roots
+    absent: list[str]  # globs that match nothing here, where that is allowed
+
+    @cached_property
+    def listing(self) -> InputList:
+        def listed(files: list[InputFile]) -> list[ListedFile]:
+            return [ListedFile(name=self.roots.hide(f.name), size=f.pin.size, sha256=f.pin.sha256) for f in files]
+
+        return InputList(
+            format=FORMAT, files=listed(self.files), validation=listed(self.validation), exclude=listed(self.exclude)
+        )
+
+    @cached_property
+    def stored(self) -> bytes:
+        return to_json(self.listing)
+
+    @property
+    def digest(self) -> str:
+        return list_digest(self.stored)
+
+
+Inputs = dict[str, SourceInputs]  # by source
+
+
+def total_bytes(inputs: Inputs) -> int:
+    return sum(file.pin.size for source in inputs.values() for file in (*source.files, *source.validation))
+
+
+def _match(pattern: str, project: Project, digests: DigestCache) -> Mapping[str, Match]:
+    if not is_url(expand(pattern)):
+        return match(pattern, project.root)
+    from pipeline.project.url_globs import match_url
+
+    if pattern not in digests.listings:
+        try:
+            digests.listings[pattern] = match_url(pattern)
+        except AbsentError as error:
+            digests.listings[pattern] = error
+    listing = digests.listings[pattern]
+    if isinstance(listing, InputError):
+        raise listing
+    return listing
+
+
+def _match_source(
+    project: Project, declared: Declared, name: str, digests: DigestCache, raw_seen: set[str], absent: list[str] | None
+) -> dict[str, dict[str, Match]]:
+    """Files by name, under the key whose globs give them. A glob with no match is an error, or goes into `absent`."""
+    source = declared.sources[name]
+    matched: dict[str, dict[str, Match]] = {key: {} for key in source.globs}
+    seen: dict[str, set[str]] = {key: set() for key in source.globs}
+    for key, globs in source.globs.items():
+        for pattern in globs:
+            try:
+                files = _match(pattern, project, digests)
+            except AbsentError as error:
+                if absent is None:
+                    raise AbsentError(f"Source `{name}`: {error}") from None
+                absent.append(without_credentials(pattern))
+                continue
+            for file, path in files.items():
+                place = os.path.abspath(path) if isinstance(path, Path) else path.place
+                if key == "validation" and place in seen["files"]:
+                    raise InputError(
+                        f"Source `{name}`: {file} is matched by both `files` and `validation`.\n"
+                        "Narrow `files`, or it would be trained on."
+                    )
+                if source.unit == "tokens":
+                    if place in raw_seen:
+                        raise InputError(
+                            f"Source `{name}`: the shard {file} is matched twice, which would double its weight.\n"
+                            "Narrow the globs so that they do not overlap."
+                        )
+                    raw_seen.add(place)
+                if place not in seen[key]:
+                    if file in matched[key]:
+                        raise InputError(
+                            f"Source `{name}`: two URLs are both {file} without their queries, which no lock keeps.\n"
+                            "Put each URL into a variable of its own, and name that."
+                        )
+                    seen[key].add(place)
+                    matched[key][file] = path
+    return matched
+
+
+def _pin_objects(objects: list["Listed"], digests: DigestCache, allow_absent: bool) -> dict["Listed", Pin]:
+    from stages.files.remote import RemoteError
+
+    try:
+        return digests.of_objects(objects, "hashing remote inputs")
+    except RemoteError as error:
+        if allow_absent:
+            raise
+        raise AbsentError(str(error)) from None  # so that artifacts which match the lock will do
+
+
+def find_inputs(project: Project, declared: Declared, digests: DigestCache, *, allow_absent: bool = False) -> Inputs:
+    raw_seen: set[str] = set()
+    absent: dict[str, list[str]] = {name: [] for name in declared.sources}
+    matched = {
+        name: _match_source(project, declared, name, digests, raw_seen, absent[name] if allow_absent else None)
+        for name in declared.sources
+    }
+    paths = [path for source in matched.values() for files in source.values() for path in files.values()]
+    pinned = digests.of((path for path in paths if isinstance(path, Path)), "hashing inputs")
+    objects = [path for path in paths if not isinstance(path, Path)]
+    pinned_objects = _pin_objects(objects, digests, allow_absent) if objects else {}
+
+    def pin(name: str, path: Match) -> InputFile:
+        if not isinstance(path, Path):
+            return RemoteFile(name, Path(name), pinned_objects[path], path.stamp, path.remote)
+        if path not in pinned:
+            raise InputError(f"{name} went missing while the inputs were being hashed.\nRun the command again.")
+        stamp, content = pinned[path]
+        return InputFile(name, path, content, stamp)
+
+    return {
+        name: SourceInputs(
+            **{key: [pin(*file) for file in files.items()] for key, files in source.items()},
+            roots=declared.roots(name),
+            absent=absent[name],
+        )
+        for name, source in matched.items()
+    }

@@ -1,0 +1,111 @@
+"""The interface of a kind of arm. Each kind is a folder of `pipeline/kinds/`, named as the recipe's `draw` names it.
+
+This part answers for stages and counts, from manifests alone, and is light to import. It names the two heavy parts,
+rows and look-ups, which are imported when first needed. No other code asks which kind an arm is.
+"""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, ClassVar
+
+import msgspec
+
+from pipeline.project.artifacts import ArmArtifacts
+from pipeline.project.graph.node import Node, in_build_order
+from pipeline.project.graph.revisions import old_rule_warnings
+from pipeline.project.inputs import Inputs
+from pipeline.project.lock import Lock, LockedSource, LockedStage, LockedTokenizer
+from pipeline.recipe.declared import Declared
+from stages.store.pins import FORMAT
+
+_LOCKED_COUNTS = ("documents", "characters", "sequences", "tokens", "largest_id")
+
+
+class EntryUse(msgspec.Struct, kw_only=True):
+    """What the whole run takes from one mix entry. A run with no end has no totals."""
+
+    source: str
+    pool: str | None
+    role: str  # base, quota or stream
+    share: float  # of all targets
+    available_targets: int  # before any crop
+    windows: int | None = None
+    targets: int | None = None
+    passes: float | None = None  # windows used for each one available
+
+
+class ArmKind(ABC):
+    ROWS: ClassVar[str]  # `module:class` of its `pipeline.loader.base.BaseArm`
+    LOOKUPS: ClassVar[str]  # `module:class` of its `pipeline.inspect.lookups.Lookups`
+
+    def __init__(self, declared: Declared) -> None:
+        self.declared = declared
+
+    @abstractmethod
+    def wanted_nodes(self) -> list[Node]:
+        """The stages that it needs. What these read is added."""
+
+    @abstractmethod
+    def digest(self, tokenizer: LockedTokenizer | None, artifacts: ArmArtifacts) -> str:
+        """Of all that decides the rows, and of no name, path, licence or trainer setting."""
+
+    @abstractmethod
+    def lock_fields(self, artifacts: ArmArtifacts) -> dict[str, Any]:
+        """Those fields of `Lock` that depend on the kind."""
+
+    @abstractmethod
+    def uses(self, artifacts: ArmArtifacts) -> list[EntryUse]:
+        """In the order of the mix."""
+
+    @property
+    @abstractmethod
+    def extent(self) -> str:
+        """How long the run is, in a word or two, such as `3 epochs`."""
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The graph, in the order of building."""
+        return in_build_order(self.wanted_nodes())
+
+    def lock(self, tokenizer: LockedTokenizer | None, input_lists: dict[str, str], artifacts: ArmArtifacts) -> Lock:
+        """The lock that pins these artifacts. `input_lists` has the digest of each source's list of files."""
+
+        def counts(source: str) -> dict[str, int]:
+            tokens, windows = artifacts.tokens(source).manifest.counts, artifacts.by_place.get(("windows", source))
+            found = {name: tokens[name] for name in _LOCKED_COUNTS if name in tokens}
+            return found | {"windows": windows.manifest.counts["windows"] if windows else 0}
+
+        def pinned(stage: str, source: str | None) -> LockedStage:
+            built = artifacts.by_place[stage, source]
+            revision = built.manifest.revision
+            return LockedStage(stage=stage, source=source, revision=revision, key=built.key, manifest=built.pin.sha256)
+
+        return Lock(
+            format=FORMAT,
+            arm=self.declared.name,
+            digest=self.digest(tokenizer, artifacts),
+            request=self.declared.request(),
+            tokenizer=tokenizer,
+            sources={
+                name: LockedSource(inputs=input_lists[name], counts=counts(name)) for name in self.declared.sources
+            },
+            stages=[pinned(*node.place) for node in self.nodes],
+            **self.lock_fields(artifacts),
+        )
+
+    def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
+        """What the build allowed but the user should hear of."""
+        for node in self.nodes:
+            yield from old_rule_warnings(node, inputs, artifacts.by_place[node.place].manifest.revision)
+            yield from node.warnings(artifacts, inputs)
+
+    def left_out(self, artifacts: ArmArtifacts, source: str) -> dict[str, int]:
+        """By reason, all that a source's training files hold and the arm does not use as it stands. No zeros."""
+        nodes = (node for node in self.nodes if node.place[1] == source)
+        return {reason: count for node in nodes for reason, count in node.left_out(artifacts).items() if count}
+
+
+def kind_of(declared: Declared) -> ArmKind:
+    return pkgutil.resolve_name(f"pipeline.kinds.{declared.arm.draw}.kind:Kind")(declared)

@@ -1,0 +1,122 @@
+"""`manifests/locks/ARM.json`: pins an arm's request, licences, inputs, tokenizer and every stage's manifest."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from pipeline.project.artifacts import Place
+from pipeline.project.folder import Project
+from pipeline.project.graph.revisions import newest_revision
+from pipeline.project.inputs import Inputs
+from stages.errors import InputError
+from stages.stage import STAGES
+from stages.store.durable import replace_file
+from stages.store.manifests import Record
+from stages.store.pins import FORMAT, to_json
+from stages.tokenize.encoders.settings import Vocabulary
+
+Hex = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]+\Z")]  # these become paths
+
+
+class LockedTokenizer(Record, frozen=True, kw_only=True):
+    files: dict[str, str]
+    canary: str
+    vocabulary: Vocabulary
+
+
+class LockedSource(Record, frozen=True, kw_only=True):
+    inputs: Hex  # names its list in `manifests/inputs/`
+    counts: dict[str, int]
+
+
+class LockedStage(Record, frozen=True, kw_only=True):
+    stage: str
+    source: str | None
+    revision: int
+    key: Hex
+    manifest: str  # SHA-256
+
+    @property
+    def place(self) -> Place:
+        return self.stage, self.source
+
+
+class LockedEpoch(Record, frozen=True, kw_only=True):
+    sha256: str
+    windows: int
+    targets: dict[str, int]
+
+
+class Lock(Record, frozen=True, kw_only=True):
+    format: int
+    arm: str
+    digest: str  # of what decides the rows: no name, path, licence or trainer setting
+    request: dict[str, Any]
+    tokenizer: LockedTokenizer | None
+    sources: dict[str, LockedSource]
+    stages: list[LockedStage]
+    epochs: list[LockedEpoch]
+    sampler_version: int | None = None  # of a stream arm
+
+    @property
+    def revisions(self) -> dict[Place, int]:
+        return {stage.place: stage.revision for stage in self.stages}
+
+
+class DamagedLockError(InputError):
+    """The file is no lock of any release."""
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+def read_lock_file(path: Path) -> Lock:
+    data = path.read_bytes()
+    try:
+        format = msgspec.json.decode(data, type=_Version).format
+        if format > FORMAT:
+            raise InputError(
+                f"{path} is in format {format}, and this release knows format {FORMAT}.\nUpgrade to open it."
+            )
+        lock = msgspec.json.decode(data, type=Lock)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamagedLockError(
+            f"{path} is not a valid lock: {error}.\n"
+            "Restore it from version control, or write it anew with `pipeline prepare ARM --update`."
+        ) from None
+    for stage in lock.stages:
+        if stage.stage not in STAGES or stage.revision > newest_revision(stage.stage):
+            raise InputError(
+                f"{path} needs revision {stage.revision} of stage `{stage.stage}`, which is newer than this release.\n"
+                "Upgrade to open it."
+            )
+    return lock
+
+
+def read_lock(project: Project, arm: str) -> Lock | None:
+    path = project.lock_path(arm)
+    return read_lock_file(path) if path.exists() else None
+
+
+def _write_if_changed(path: Path, data: bytes) -> None:
+    if not path.is_file() or path.read_bytes() != data:
+        replace_file(path, data)
+
+
+def write_input_lists(project: Project, inputs: Inputs) -> None:
+    for source in inputs.values():
+        _write_if_changed(project.input_list_path(source.digest), source.stored)
+
+
+def write_lock(project: Project, lock: Lock, old: Lock | None) -> None:
+    """Write it, and remove the lists of inputs that only the lock it replaces still named."""
+    _write_if_changed(project.lock_path(lock.arm), to_json(lock))
+    stale = {source.inputs for source in old.sources.values()} if old else set()
+    with contextlib.suppress(InputError):  # an unreadable lock might name any of them
+        for arm in project.locked_arms() if stale else ():
+            stale -= {source.inputs for source in read_lock_file(project.lock_path(arm)).sources.values()}
+        for digest in stale:
+            project.input_list_path(digest).unlink(missing_ok=True)

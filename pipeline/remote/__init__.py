@@ -1,1 +1,0 @@
-"""Object storage: inputs behind URLs, and moving artifacts by digest."""

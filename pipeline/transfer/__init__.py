@@ -1,0 +1,1 @@
+"""`push` and `pull`: moving artifacts by digest."""

@@ -1,0 +1,63 @@
+"""What `push` and `pull` share: which arms, which files, and the account of what moved."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pipeline.project.folder import Project
+from pipeline.project.lock import Lock
+from pipeline.project.locked_arm import require_lock
+from stages.errors import InputError, MismatchError
+from stages.store.manifests import TokensManifest
+from stages.store.pins import Pin
+from stages.store.views import Artifact
+
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,200}")
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+
+
+class Moved(msgspec.Struct):
+    """Files with equal content count once."""
+
+    url: str
+    arms: list[str]
+    files: int
+    bytes: int
+    repaired_files: int  # those of `files` that replaced a damaged copy
+    skipped_files: int
+    skipped_bytes: int
+
+
+def chosen_locks(project: Project, names: Sequence[str]) -> dict[str, Lock]:
+    """With no names, of all arms that have one."""
+    names = names or [name for name in project.locked_arms() if name in project.recipe.arms]
+    if not names:
+        raise InputError("No arm has a lock yet, so there is nothing to move.\nRun `pipeline prepare ARM`.")
+    locks = {name: require_lock(project, project.recipe.declare(name).name) for name in names}
+    for name, lock in locks.items():
+        if not all(_SHA256.fullmatch(stage.manifest) for stage in lock.stages):
+            raise MismatchError(f"The lock of `{name}` has a malformed digest.\nRestore it from version control.")
+    return locks
+
+
+def safe_files(arm: str, artifact: Artifact[Any]) -> dict[Path, Pin]:
+    """Its files, once it is sure that each lies in its own folder. A lock from elsewhere can pin any manifest."""
+    manifest = artifact.manifest
+    shards = manifest.shards if isinstance(manifest, TokensManifest) else []
+    for files in (manifest.files, *(shard.files for shard in shards)):
+        for name, pin in files.items():
+            _refuse_unless(_PLAIN_NAME.fullmatch(name) and _SHA256.fullmatch(pin.sha256) and pin.size >= 0, arm, name)
+    for shard in shards:
+        _refuse_unless(_PLAIN_NAME.fullmatch(shard.key), arm, shard.key)
+    return artifact.files()
+
+
+def _refuse_unless(safe: object, arm: str, name: str) -> None:
+    if not safe:
+        raise MismatchError(
+            f"The lock of `{arm}` pins a manifest that no build writes: its entry {name[:80]!r} is refused.\n"
+            "Restore the lock from version control."
+        )

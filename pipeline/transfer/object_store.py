@@ -1,0 +1,140 @@
+"""Where `push` and `pull` keep files: each at `sha256/AB/DIGEST` under a URL or a folder, and nothing else."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from stages.errors import InputError
+from stages.files.remote import CHUNK_BYTES, NotThereError, Remote
+from stages.files.urls import is_url, without_credentials
+from stages.store.durable import sync_folder
+from stages.store.pins import Pin
+
+_TOP = "sha256"
+_UPLOAD_PART_BYTES = 16 << 20
+_MOST_UPLOAD_PARTS = 9000  # S3 allows 10,000
+
+
+def _below(sha256: str) -> str:
+    return f"{_TOP}/{sha256[:2]}/{sha256}"
+
+
+def file_chunks(path: Path, size: int, start: int = 0) -> Iterator[bytes]:
+    """The bytes from `start` of a file that should have `size`, and one more if it has grown."""
+    with path.open("rb") as file:
+        file.seek(start)
+        while chunk := file.read(min(CHUNK_BYTES, size + 1 - file.tell())):
+            yield chunk
+
+
+class Depot(Protocol):
+    @property
+    def name(self) -> str:
+        """Free of credentials."""
+
+    def sizes(self) -> dict[str, int]:
+        """Of all that it holds, by digest."""
+
+    def size(self, sha256: str) -> int:
+        """Raises `NotThereError` if it has no such object, as `read` does."""
+
+    def read(self, pin: Pin, start: int = 0) -> Iterator[bytes]:
+        """Never more than one byte past the pinned size."""
+
+    def write(self, pin: Pin, chunks: Iterable[bytes]) -> None:
+        """The object appears whole, or not at all if `chunks` raises."""
+
+
+@dataclass(frozen=True)
+class FolderDepot:
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return str(self.folder)
+
+    def sizes(self) -> dict[str, int]:
+        return {path.name: path.stat().st_size for path in self.folder.glob(f"{_TOP}/*/[!.]*") if path.is_file()}
+
+    def _path(self, sha256: str) -> Path:
+        path = self.folder / _below(sha256)
+        if not path.is_file():
+            raise NotThereError(f"{path} does not exist.")
+        return path
+
+    def size(self, sha256: str) -> int:
+        return self._path(sha256).stat().st_size
+
+    def read(self, pin: Pin, start: int = 0) -> Iterator[bytes]:
+        return file_chunks(self._path(pin.sha256), pin.size, start)
+
+    def write(self, pin: Pin, chunks: Iterable[bytes]) -> None:
+        path = self.folder / _below(pin.sha256)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
+        try:
+            with temporary.open("wb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+        sync_folder(path.parent)
+
+
+@dataclass(frozen=True)
+class UrlDepot:
+    remote: Remote
+
+    @property
+    def name(self) -> str:
+        return self.remote.name
+
+    def sizes(self) -> dict[str, int]:
+        if self.remote.is_web:
+            raise InputError(f"{self.name} is a web address, which can only be read.\nPush to the store behind it.")
+        with contextlib.suppress(NotThereError), self.remote.child(_TOP).opened() as (system, path):
+            system.invalidate_cache()
+            found = system.find(path, detail=True)
+            system.invalidate_cache()
+            return {name.rpartition("/")[2]: entry["size"] for name, entry in found.items()}
+        return {}
+
+    def size(self, sha256: str) -> int:
+        return int(self.remote.child(_below(sha256)).entry()["size"])
+
+    def read(self, pin: Pin, start: int = 0) -> Iterator[bytes]:
+        return self.remote.child(_below(pin.sha256)).chunks(pin.size, start)
+
+    def write(self, pin: Pin, chunks: Iterable[bytes]) -> None:
+        with self.remote.child(_below(pin.sha256)).opened() as (system, path):
+            if not system.async_impl:  # object stores have no folders, and would make a mistyped bucket
+                system.makedirs(path.rpartition("/")[0], exist_ok=True)
+            if pin.size <= _UPLOAD_PART_BYTES:
+                system.pipe_file(path, b"".join(chunks))
+                return
+            # With `autocommit`, closing the file after an error would publish the part that was written.
+            part_bytes = max(_UPLOAD_PART_BYTES, pin.size // _MOST_UPLOAD_PARTS)
+            file = system.open(path, "wb", block_size=part_bytes, autocommit=False)
+            try:
+                for chunk in chunks:
+                    file.write(chunk)
+                file.close()
+                file.commit()
+            except Exception:
+                with contextlib.suppress(Exception):  # the first error is the one to report
+                    file.closed = True
+                    file.discard()
+                raise
+
+
+def open_depot(url: str) -> Depot:
+    if not url:
+        raise InputError("The URL is empty.\nGive one such as s3://bucket/folder, or the path of a folder.")
+    url = url.removeprefix("file://")
+    return UrlDepot(Remote(without_credentials(url), url)) if is_url(url) else FolderDepot(Path(url).expanduser())

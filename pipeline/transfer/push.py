@@ -1,0 +1,92 @@
+"""`push`: one listing tells what is there, and each other file is hashed as it is sent."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from pipeline.executors.transfers import transferring
+from pipeline.observer import SILENT, Observer
+from pipeline.project.folder import Project
+from pipeline.project.locked_arm import open_locked
+from pipeline.transfer.contents import Moved, chosen_locks, safe_files
+from pipeline.transfer.object_store import Depot, file_chunks, open_depot
+from stages.errors import InputError, MismatchError
+from stages.store.pins import Pin
+from stages.store.views import MANIFEST
+
+
+def _built_arms(project: Project, names: Sequence[str], observer: Observer) -> list[str]:
+    locks = chosen_locks(project, names)
+    built = [
+        name
+        for name, lock in locks.items()
+        if names or all(project.store.folder(stage.stage, stage.key).exists() for stage in lock.stages)
+    ]
+    if not built:
+        raise InputError("No arm is built here, so there is nothing to push.\nRun `pipeline prepare ARM`.")
+    if others := [name for name in locks if name not in built]:
+        observer.warn(f"Not built here, and not pushed: {', '.join(others)}.")
+    return built
+
+
+def _checked(chunks: Iterable[bytes], pin: Pin, file: str) -> Iterator[bytes]:
+    """Holds back the last chunk until all match the pin, so that no store ever has bad bytes at the right size."""
+    sha256, held = hashlib.sha256(), b""
+    for chunk in chunks:
+        yield held
+        sha256.update(chunk)
+        held = chunk
+    if sha256.hexdigest() != pin.sha256:
+        raise MismatchError(
+            f"{file} does not match its SHA-256, and was not pushed.\n"
+            "Run `pipeline verify --quick` to find all damage, then `pipeline prepare ARM` to repair it."
+        )
+    yield held
+
+
+def _corrupted(depot: Depot, pins: list[Pin], observer: Observer, workers: int | None) -> set[Pin]:
+    with transferring(observer, "checking objects", sum(pin.size for pin in pins), workers) as transfers:
+
+        def differs(pin: Pin) -> bool:
+            sha256 = hashlib.sha256()
+            for chunk in transfers.counted(depot.read(pin)):
+                sha256.update(chunk)
+            return sha256.hexdigest() != pin.sha256
+
+        return {pin for pin, bad in zip(pins, transfers.map(differs, pins), strict=True) if bad}
+
+
+def push(
+    project: Project,
+    url: str,
+    names: Sequence[str] = (),
+    *,
+    repair: bool = False,
+    workers: int | None = None,
+    observer: Observer = SILENT,
+) -> Moved:
+    """With no names, all arms that are built. `repair` reads back what is there, and replaces what is corrupted."""
+    depot, arms = open_depot(url), _built_arms(project, names, observer)
+    paths: dict[Pin, Path] = {}
+    for name in arms:
+        for artifact in open_locked(project, name, observer).artifacts.by_place.values():
+            paths |= {pin: path for path, pin in safe_files(name, artifact).items()}
+    sizes = depot.sizes()
+    there = {pin for pin in paths if sizes.get(pin.sha256) == pin.size}
+    if repair:
+        there -= _corrupted(depot, list(there), observer, workers)
+    wanted = [pin for pin in paths if pin not in there]
+    total = sum(pin.size for pin in wanted)
+
+    with transferring(observer, "pushing", total, workers) as transfers:
+
+        def send(pin: Pin) -> None:
+            chunks = transfers.counted(file_chunks(paths[pin], pin.size))
+            depot.write(pin, _checked(chunks, pin, project.relative(paths[pin])))
+
+        # Manifests go last, so that a `pull` meanwhile stops before it has fetched anything.
+        for manifests in (False, True):
+            list(transfers.map(send, [pin for pin in wanted if (paths[pin].name == MANIFEST) == manifests]))
+
+    repaired = sum(pin.sha256 in sizes for pin in wanted)
+    return Moved(depot.name, arms, len(wanted), total, repaired, len(there), sum(pin.size for pin in there))

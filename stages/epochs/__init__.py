@@ -1,0 +1,1 @@
+"""Stage 4: the windows of each epoch, in training order."""

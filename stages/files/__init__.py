@@ -1,0 +1,1 @@
+"""Input files, local or behind a URL, pinned by content."""

@@ -1,0 +1,58 @@
+"""The frozen functions behind every choice. None of them is left to a library's random generator."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+G = 0x9E3779B97F4A7C15
+WRAP = 1 << 64
+_WORDS_AT_ONCE = 1 << 14  # the words and their draws stay in the second-level cache
+_WORTH_A_THREAD = 1 << 23
+
+
+def h(label: str, ids: Iterable[bytes]) -> np.ndarray:
+    """For each id, the first 8 bytes, big-endian, of SHA-256 over the label, a NUL and the id."""
+    prefix, sha256 = label.encode() + b"\0", hashlib.sha256
+    digests = b"".join([sha256(prefix + id).digest() for id in ids])
+    return np.frombuffer(digests, ">u8")[::4].astype(np.uint64)
+
+
+def shuffle(array: np.ndarray, entropy: Sequence[int]) -> None:
+    """Fisher-Yates in place, from the top, with masked rejection on the words of PCG64."""
+    for _ in shuffling(array, entropy):
+        pass
+
+
+def shuffling(array: np.ndarray, entropy: Sequence[int]) -> Iterator[int]:
+    """`shuffle` step by step. Each step gives the place from which on the array is final."""
+    from stages.native.shuffle_kernel import swap_down
+
+    top = len(array) - 1
+    batches = _partners(top, entropy)
+    for partners in _drawn_ahead(batches) if top >= _WORTH_A_THREAD else batches:
+        swap_down(array, top, partners)
+        top -= len(partners)
+        yield top + 1
+
+
+def _partners(top: int, entropy: Sequence[int]) -> Iterator[np.ndarray]:
+    from stages.native.shuffle_kernel import draw_partners
+
+    generator, at_once = np.random.PCG64(list(entropy)), _WORDS_AT_ONCE * (8 if top >= _WORTH_A_THREAD else 1)
+    while top > 0:
+        words = generator.random_raw(min(at_once, top + 8))
+        partners = np.empty(2 * len(words), np.uint64)
+        count = draw_partners(words, top, partners)
+        top -= count
+        yield partners[:count]
+
+
+def _drawn_ahead(batches: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """The swaps wait for memory, so another core can draw the next partners meanwhile."""
+    with ThreadPoolExecutor(1) as drawer:
+        coming = drawer.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = drawer.submit(next, batches, None)
+            yield batch

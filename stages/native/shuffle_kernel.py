@@ -1,0 +1,50 @@
+"""The frozen shuffle, in two loops. Drawing a batch of partners first lets the swaps prefetch them, and cache
+misses are nearly all that a large shuffle costs."""
+
+import numpy as np
+
+from stages.native.jit import kernel, prefetch
+
+u64 = np.uint64
+_AHEAD = 96
+
+
+@kernel
+def draw_partners(words: np.ndarray, top: int, partners: np.ndarray) -> int:
+    """Draw for `top`, `top - 1` and so on, until the words or the array run out. Returns how many it drew."""
+    i, count, used = u64(top), u64(0), 0
+    mask = u64(0)
+    while mask < i:
+        mask = mask << u64(1) | u64(1)
+    while i >> u64(32) and used < len(words):
+        draw = words[used] & mask
+        used += 1
+        if draw <= i:
+            partners[count] = draw
+            count += u64(1)
+            i -= u64(1)
+            if i <= mask >> u64(1):
+                mask >>= u64(1)
+    halves = words.view(np.uint32)
+    at, end = u64(2 * used), u64(len(halves))
+    while i and at < end:
+        floor = mask >> u64(1)
+        while i > floor and at < end:
+            # Without a branch: a rejected draw is written too, and the next one overwrites it.
+            draw = u64(halves[at]) & mask
+            partners[count] = draw
+            accepted = u64(draw <= i)
+            count += accepted
+            i -= accepted
+            at += u64(1)
+        mask = floor
+    return np.int64(count)  # type: ignore[return-value]
+
+
+@kernel
+def swap_down(array: np.ndarray, top: int, partners: np.ndarray) -> None:
+    last = len(partners) - 1
+    for step in range(len(partners)):
+        prefetch(array, partners[u64(min(step + _AHEAD, last))])
+        i, j = u64(top - step), partners[u64(step)]
+        array[i], array[j] = array[j], array[i]

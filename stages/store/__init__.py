@@ -1,0 +1,1 @@
+"""Artifacts on disk: pins, manifests, typed views of their arrays, and publishing them whole."""

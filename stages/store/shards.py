@@ -1,0 +1,82 @@
+"""The typed view of a token shard. A source's tokens and documents are numbered through all its shards in order."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from stages.native.spans import Spans
+from stages.store import npy
+from stages.store.views import Tokens
+
+TOKENS, MASK, OFFSETS, DOCUMENTS, IDS = "tokens.npy", "mask.npy", "offsets.npy", "documents.npy", "ids.npy"
+DOCUMENT = np.dtype(
+    [
+        ("record", "<u8"),  # its place in the part, empty and skipped records counted
+        ("characters", "<u8"),
+        ("sequences_end", "<u8"),
+        ("id_end", "<u8"),
+        ("digest", "<u8", 2),  # XXH3-128 of its pieces: the high word, then the low
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Shard:
+    folder: Path
+    input: int  # the number of its file among the source's inputs
+    validation: bool  # whether that file was given as `validation`
+    counts: dict[str, int]
+    first_token: int  # in the source
+    first_document: int  # in the source
+    first_record: int  # in its file
+    masked: bool  # whether it holds examples
+
+    def tokens(self, *, random: bool = False) -> np.ndarray:
+        """uint16 or uint32[tokens]: the sequences, end to end."""
+        return npy.load(self.folder / TOKENS, random=random)
+
+    def mask(self, *, random: bool = False) -> np.ndarray:
+        """uint8[tokens]: 1 at each supervised token. Only where `masked`."""
+        return npy.load(self.folder / MASK, random=random)
+
+    def offsets(self) -> np.ndarray:
+        """uint64[sequences + 1]: where each sequence starts, then the number of tokens."""
+        return npy.load(self.folder / OFFSETS)
+
+    def ids(self) -> np.ndarray:
+        """uint8: the documents' ids in UTF-8, end to end."""
+        return npy.load(self.folder / IDS)
+
+    def documents(self) -> np.ndarray:
+        """DOCUMENT[documents]."""
+        return npy.load(self.folder / DOCUMENTS).view(DOCUMENT)
+
+    def document_bounds(self) -> np.ndarray:
+        """Each document's first sequence, and the number of sequences."""
+        return np.append(0, self.documents()["sequences_end"].astype(np.int64))
+
+    def id_spans(self) -> Spans:
+        bounds = np.append(0, self.documents()["id_end"].astype(np.int64))
+        return Spans(self.ids(), bounds[:-1], bounds[1:])
+
+    @property
+    def document_range(self) -> slice:
+        return slice(self.first_document, self.first_document + self.counts["documents"])
+
+
+def shards_of(tokens: Tokens) -> list[Shard]:
+    manifest = tokens.manifest
+    training_files = len(manifest.inputs) - manifest.request.get("validation_files", 0)
+    shards: list[Shard] = []
+    token = document = record = 0
+    for entry in manifest.shards:
+        if shards and shards[-1].input != entry.input:
+            record = 0
+        folder = tokens.shard_folder(entry.key)
+        validation, masked = entry.input >= training_files, MASK in entry.files
+        shards.append(Shard(folder, entry.input, validation, entry.counts, token, document, record, masked))
+        token += entry.counts["tokens"]
+        document += entry.counts["documents"]
+        record += entry.counts["records"]
+    return shards

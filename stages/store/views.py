@@ -1,0 +1,128 @@
+"""Typed views of artifacts. A stage writes its files, and all other code reads them through here.
+
+Each method maps one file, which costs a system call or two and no read. `random` turns off read-ahead. Light to import:
+NumPy loads with the first array.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from stages.store.manifests import (
+    EpochsManifest,
+    Manifest,
+    StreamsManifest,
+    TiersManifest,
+    TokensManifest,
+    WindowsManifest,
+)
+from stages.store.pins import Pin
+
+if TYPE_CHECKING:
+    import numpy as np
+
+M = TypeVar("M", bound=Manifest, covariant=True)
+
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Artifact(Generic[M]):
+    folder: Path
+    manifest: M
+    pin: Pin  # of the manifest, which pins all the rest
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    def files(self) -> dict[Path, Pin]:
+        """Every file that belongs to it, the manifest last."""
+        return {self.folder / name: pin for name, pin in self.manifest.files.items()} | {
+            self.folder / MANIFEST: self.pin
+        }
+
+    def array(self, name: str, *, random: bool = False) -> "np.ndarray":
+        from stages.store import npy
+
+        return npy.load(self.folder / name, random=random)
+
+
+class Tokens(Artifact[TokensManifest]):
+    """Only a list of shards, which `shards.shards_of` opens."""
+
+    def shard_folder(self, key: str) -> Path:
+        return self.folder.parents[1] / "shards" / key
+
+    def files(self) -> dict[Path, Pin]:
+        pins: dict[Path, Pin] = {}
+        for shard in self.manifest.shards:
+            folder = self.shard_folder(shard.key)
+            pins.update((folder / name, pin) for name, pin in shard.files.items())
+        return pins | super().files()
+
+
+class WindowIndex(Artifact[WindowsManifest]):
+    WORDS, DOCUMENT_BOUNDS, TARGETS = "windows.npy", "documents.npy", "targets.npy"
+
+    @property
+    def supervised(self) -> bool:
+        """Whether these are windows of examples, in which only some tokens are targets."""
+        return self.TARGETS in self.manifest.files
+
+    def words(self, *, random: bool = False) -> "np.ndarray":
+        """uint64[windows]: `start << 22 | size << 1 | first`."""
+        return self.array(self.WORDS, random=random)
+
+    def document_bounds(self) -> "np.ndarray":
+        """uint64[documents + 1]: each document's first window, then the number of windows."""
+        return self.array(self.DOCUMENT_BOUNDS)
+
+    def targets(self, *, random: bool = False) -> "np.ndarray":
+        """uint32[windows]: each window's supervised targets. Only where `supervised`."""
+        return self.array(self.TARGETS, random=random)
+
+
+class Tiers(Artifact[TiersManifest]):
+    BY_DOCUMENT = "tiers.npy"
+
+    def by_document(self, *, random: bool = False) -> "np.ndarray":
+        """uint8[documents]."""
+        return self.array(self.BY_DOCUMENT, random=random)
+
+
+class EpochMaps(Artifact[EpochsManifest]):
+    PROBE = "probe-windows.npy"
+
+    @staticmethod
+    def map_name(epoch: int) -> str:
+        return f"epoch-{epoch}.npy"
+
+    def map(self, epoch: int) -> "np.ndarray":
+        """uint32 or uint64[windows of the epoch]: joined ids, in training order."""
+        return self.array(self.map_name(epoch))
+
+
+class Streams(Artifact[StreamsManifest]):
+    STARTS, OFFSETS = "starts.npy", "offsets.npy"
+
+    def starts(self) -> "np.ndarray":
+        """uint64[runs]: where each run of kept tokens starts in its source."""
+        return self.array(self.STARTS)
+
+    def offsets(self) -> "np.ndarray":
+        """uint64[runs + 1]: where each run starts when all are laid end to end, then their length."""
+        return self.array(self.OFFSETS)
+
+
+_VIEWS: dict[type[Manifest], type[Artifact[Any]]] = {
+    TokensManifest: Tokens,
+    WindowsManifest: WindowIndex,
+    TiersManifest: Tiers,
+    EpochsManifest: EpochMaps,
+    StreamsManifest: Streams,
+}
+
+
+def view_of(folder: Path, manifest: M, pin: Pin) -> Artifact[M]:  # type: ignore[misc]
+    return _VIEWS.get(type(manifest), Artifact)(folder, manifest, pin)

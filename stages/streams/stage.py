@@ -1,0 +1,89 @@
+"""What stands in for windows and maps in a stream arm: each input file's kept sequences, end to end.
+
+Nothing is copied. `starts.npy` has the first token, in the source, of each run of kept documents, and no run crosses a
+token shard. `offsets.npy` has where each run starts when all are laid end to end, and where the last ends. The
+manifest cuts that line into the shards that draws pick from, and those that the holdout is read from.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from stages.epochs.window_ranges import Runs
+from stages.errors import InputError
+from stages.stage import Stage, Work
+from stages.store.manifests import Record, StreamShard, StreamsManifest
+from stages.store.shards import Shard, shards_of
+from stages.store.views import Streams, Tiers, Tokens
+from stages.tiers.settings import VALIDATION
+
+
+class StreamsRequest(Record, frozen=True, kw_only=True):
+    min_tokens: int  # a shorter shard offers no offset
+    max_tier: int | None = None  # None for a source that is only evaluated
+
+
+def _runs(shard: Shard, keep: np.ndarray) -> Runs:
+    bounds = shard.offsets()[shard.document_bounds()].astype(np.int64) + shard.first_token
+    return Runs.where(keep[shard.document_range], bounds)
+
+
+@dataclass
+class JoinStreams(Stage[StreamsManifest]):
+    NAME = "streams"
+
+    request: StreamsRequest
+    tokens: Tokens
+    tiers: Tiers
+    raw_names: Sequence[str] | None  # the inputs' names if they are raw token files, which must not be too short
+
+    def inputs(self) -> list[str]:
+        return [self.tokens.pin.sha256, self.tiers.pin.sha256]
+
+    def build(self, work: Work) -> StreamsManifest:
+        tiers, max_tier = self.tiers.by_document(), self.request.max_tier
+        files = [list(shards) for _, shards in groupby(shards_of(self.tokens), lambda shard: shard.input)]
+        runs = [Runs(np.empty(0, np.int64), np.empty(0, np.int64))]
+        length = 0
+
+        def lay_out(keep: np.ndarray, shards: list[Shard]) -> StreamShard:
+            nonlocal length
+            added = [_runs(shard, keep) for shard in shards]
+            runs.extend(added)
+            start, length = length, length + sum(run.count() for run in added)
+            return StreamShard(input=shards[0].input, start=start, tokens=length - start)
+
+        training = []
+        if max_tier is not None:
+            kept = tiers <= max_tier
+            training = [lay_out(kept, shards) for shards in files if not shards[0].validation]
+        held_out = tiers == VALIDATION
+        validation = [shard for shards in files if (shard := lay_out(held_out, shards)).tokens]
+        offered = self._offering(training)
+
+        starts, ends = np.concatenate([run.starts for run in runs]), np.concatenate([run.ends for run in runs])
+        arrays = {Streams.STARTS: starts, Streams.OFFSETS: np.append(0, np.cumsum(ends - starts))}
+        return StreamsManifest(
+            **self.header,
+            counts={"tokens": sum(shard.tokens for shard in offered), "short_files": len(training) - len(offered)},
+            files={name: work.draft.write(name, array.astype("<u8")) for name, array in arrays.items()},
+            training=offered,
+            validation=validation,
+        )
+
+    def _offering(self, training: list[StreamShard]) -> list[StreamShard]:
+        needed = self.request.min_tokens
+        short = [shard for shard in training if shard.tokens < needed]
+        if short and self.raw_names:
+            raise InputError(
+                f"{self.raw_names[short[0].input]} has {short[0].tokens:,} tokens, but a shard needs {needed:,} "
+                "to offer a row.\nLower `context`, or take the file out of `files`."
+            )
+        if training and len(short) == len(training):
+            raise InputError(
+                f"None of its files keeps the {needed:,} tokens that a row needs.\n"
+                "Lower `context`, choose a larger pool, or join its files."
+            )
+        return [shard for shard in training if shard.tokens >= needed]

@@ -1,0 +1,1 @@
+"""Stage 3: which documents are held out, left out, or in which pool."""

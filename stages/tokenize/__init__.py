@@ -1,0 +1,1 @@
+"""Stage 1: input files to shards of token ids."""

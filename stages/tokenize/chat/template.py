@@ -1,0 +1,94 @@
+"""Render chat templates as transformers does, in Jinja's sandbox, but with a fixed clock and no randomness."""
+
+import datetime
+import json
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, ClassVar, NoReturn
+
+import jinja2
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from stages.errors import InputError
+from stages.tokenize.encoders.base import ChatFormat
+
+Message = dict[str, Any]
+
+
+class BadExample(Exception):
+    """One example cannot be laid out. The message is its cause."""
+
+
+class ChatTemplate:
+    def __init__(self, chat: ChatFormat, date: str) -> None:
+        try:
+            now = datetime.datetime.fromisoformat(date)
+        except ValueError:
+            raise InputError(f'`date = "{date}"` is not a date.\nWrite it as in `date = "2024-01-01"`.') from None
+        if "default" not in chat.templates:
+            raise InputError(
+                f"The tokenizer has chat templates named {', '.join(chat.templates)}, but none named `default`.\n"
+                "Save the one to use as chat_template.jinja beside its tokenizer.json."
+            )
+        self._default = _compile(chat.templates["default"])
+        self._tool_use = _compile(chat.templates["tool_use"]) if "tool_use" in chat.templates else self._default
+        self._variables = {**chat.variables, "documents": None, "strftime_now": _clock(now)}
+
+    def render(self, messages: list[Message], tools: list[Any] | None, *, generation_prompt: bool = False) -> str:
+        template = self._default if tools is None else self._tool_use
+        try:
+            return template.render(
+                self._variables, messages=messages, tools=tools, add_generation_prompt=generation_prompt
+            )
+        except Exception as error:  # a template is a program, and can fail in any way
+            raise BadExample(f"the chat template refuses it: {error}") from None
+
+
+class _GenerationBlock(Extension):
+    """`{% generation %}...{% endgeneration %}` gives its body. What is supervised does not depend on it."""
+
+    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+
+    def parse(self, parser: Parser) -> jinja2.nodes.Node:
+        line = next(parser.stream).lineno
+        return jinja2.nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+
+
+@lru_cache(maxsize=8)
+def _compile(source: str) -> jinja2.Template:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationBlock, loopcontrols]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.globals["raise_exception"] = _raise_exception
+    del environment.filters["random"], environment.globals["lipsum"]
+    try:
+        template = environment.from_string(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise InputError(
+            f"The tokenizer's chat template is broken at line {error.lineno}: {error.message}\n"
+            "Correct it in chat_template.jinja or tokenizer_config.json."
+        ) from None
+    # Every render copies the globals, which is slow for the ChainMap that Jinja would make of them.
+    template.globals = dict(template.globals)
+    return template
+
+
+def _clock(now: datetime.datetime) -> Callable[[str], str]:
+    def strftime_now(format: str) -> str:
+        return now.strftime(format)
+
+    return strftime_now
+
+
+def _raise_exception(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    """Jinja's own filter would escape HTML and sort the keys."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)

@@ -1,0 +1,65 @@
+"""From records to documents: their pieces, characters, content digest and id. No tokenizer has a say in these."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import xxhash
+
+from stages.native.spans import Spans, read_only
+from stages.tokenize.readers.records import Records
+from stages.tokenize.readers.settings import Unit
+
+
+@dataclass(frozen=True)
+class Documents:
+    """The records of one batch that have a piece. Document `i` owns `pieces[bounds[i]:bounds[i + 1]]`."""
+
+    rows: np.ndarray  # each document's place in the batch of records
+    pieces: Spans
+    bounds: np.ndarray
+    characters: np.ndarray
+    digests: np.ndarray  # XXH3-128 of the joined pieces, as rows of a high and a low word
+    ids: list[bytes]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+def digest_words(digests: list[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64).reshape(-1, 2)
+
+
+def to_documents(records: Records, unit: Unit) -> Documents:
+    from stages.tokenize.pieces_kernel import find_pieces
+
+    texts = records.texts
+    data = read_only(texts.data)
+    joined, offsets, first_pieces, characters = find_pieces(
+        data, texts.starts, texts.ends, records.bounds, unit == "paragraph", unit in ("paragraph", "turn")
+    )
+    rows = np.flatnonzero(np.diff(first_pieces))
+    bounds = np.append(first_pieces[rows], first_pieces[-1])
+
+    view, xxh3 = joined.data, xxhash.xxh3_128_digest
+    digests = [xxh3(view[start : end - 1]) for start, end in pairwise(offsets[bounds].tolist())]
+    given, id_text = records.ids.select(rows), records.ids.data.data
+    ids = [
+        id_text[start:end].tobytes() or digest.hex().encode()
+        for start, end, digest in zip(given.starts.tolist(), given.ends.tolist(), digests, strict=True)
+    ]
+    pieces = Spans(joined, offsets[:-1], offsets[1:] - 1)
+    return Documents(rows, pieces, bounds, characters[rows], digest_words(digests), ids)
+
+
+def without_meta_spaces(documents: Documents) -> tuple[Spans, np.ndarray]:
+    """The pieces that hold no U+2581, and the documents' bounds among them."""
+    from stages.tokenize.pieces_kernel import find_meta_spaces
+
+    pieces = documents.pieces
+    places = find_meta_spaces(pieces.data)
+    if not len(places):
+        return pieces, documents.bounds
+    keep = np.ones(len(pieces), bool)
+    keep[np.searchsorted(pieces.ends, places)] = False
+    return pieces.select(keep), np.append(0, np.cumsum(keep))[documents.bounds]

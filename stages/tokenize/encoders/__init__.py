@@ -1,0 +1,1 @@
+"""Tokenizers: from UTF-8 to ids, and back."""

@@ -1,0 +1,124 @@
+"""What every tokenizer back end offers, and the parts that they share."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from stages.errors import InputError, nearest
+from stages.native.spans import Spans
+from stages.tokenize.encoders.canary import CANARY_TEXTS
+from stages.tokenize.encoders.settings import TokenizerSpec, Vocabulary
+
+
+@dataclass(frozen=True)
+class ChatFormat:
+    """A tokenizer's own way to lay out a dialogue, and how to get the special tokens in that layout past `encode`."""
+
+    templates: Mapping[str, str]  # Jinja source by name: "default", and perhaps "tool_use"
+    variables: Mapping[str, str]  # bos_token, eos_token and the like
+    aliases: Mapping[str, str]  # for each special token's text, a secret text that does encode as that token
+    added: Sequence[str]  # the tokens, special or not, that are matched whole before the model runs
+    mid_text: str  # one id's worth of text after which no prefix space is added; empty if none ever is
+
+
+class Encoder(ABC):
+    """A loaded tokenizer. Threads may share one."""
+
+    vocabulary: Vocabulary
+    drops_meta_space = False  # true where U+2581 cannot be decoded back
+    chat: ChatFormat | None = None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("<u2" if self.vocabulary.size <= 1 << 16 else "<u4")
+
+    def encode(self, spans: Spans, *, wrap: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """The texts' ids end to end, and `len(spans) + 1` offsets into them. `wrap` adds BOS, if any, and EOS."""
+        if not wrap:
+            return self._encode(spans, None, None)
+        return self._encode(spans, self.vocabulary.bos, self.vocabulary.eos)
+
+    def canary(self) -> str:
+        """A digest that changes when the library behind this tokenizer starts to give other ids."""
+        ids, _ = self.encode(Spans.of(CANARY_TEXTS))
+        return hashlib.sha256(ids.astype("<u4").tobytes()).hexdigest()
+
+    @abstractmethod
+    def _encode(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """`encode`, with each text between the given ids."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int] | np.ndarray, *, special: bool = False) -> str:
+        """The text of `ids`. Special tokens other than the unknown one are spelled out only if `special`."""
+
+    @abstractmethod
+    def token_bytes(self) -> list[bytes]:
+        """For each id, the UTF-8 of the text that it stands for. Special tokens stand for none."""
+
+
+def read_tokenizer_file(path: Path) -> bytes:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if content.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the file itself.\nFetch it with `git lfs pull`.")
+    return content
+
+
+def choose_vocabulary(
+    spec: TokenizerSpec,
+    *,
+    size: int,
+    declared: Mapping[str, str | None],
+    find: Callable[[str], int | None],
+    specials: Sequence[str],
+) -> Vocabulary:
+    """Settle BOS, EOS and pad: the recipe's word, else what the tokenizer's files have `declared`."""
+
+    def choose(role: str, wanted: str | bool | None) -> int | None:
+        if wanted is False:
+            return None
+        text = wanted if isinstance(wanted, str) else declared.get(role)
+        if text is None:
+            if wanted is None:
+                return None
+            example = specials[-1] if specials else "</s>"
+            raise InputError(
+                f"The tokenizer {spec.path} does not say which token is its {role.upper()}.\n"
+                f'Name it by its text in the tokenizer\'s table of the recipe, as in `{role} = "{example}"`.'
+            )
+        token = find(text)
+        if token is None:
+            raise InputError(
+                f"The tokenizer {spec.path} has no token {text!r} to serve as `{role}`.\n"
+                f"Set `{role}` to one of its special tokens. {nearest(text, specials[:20])}"
+            )
+        return token
+
+    return Vocabulary(
+        size=size,
+        bos=choose("bos", spec.bos),
+        eos=choose("eos", True if spec.eos is None else spec.eos),
+        pad=choose("pad", spec.pad),
+    )
+
+
+def wrap_ids(flat: np.ndarray, lengths: np.ndarray, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Put `bos` and `eos` around each run of `lengths` ids in `flat`, and give the offsets."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths + (bos is not None) + (eos is not None), out=offsets[1:])
+    if offsets[-1] == len(flat):
+        return flat, offsets
+    ids = np.empty(offsets[-1], flat.dtype)
+    is_text = np.ones(len(ids), bool)
+    for token, places in ((bos, offsets[:-1]), (eos, offsets[1:] - 1)):
+        if token is not None:
+            ids[places] = token
+            is_text[places] = False
+    ids[is_text] = flat
+    return ids, offsets

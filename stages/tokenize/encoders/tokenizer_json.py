@@ -1,0 +1,189 @@
+"""Hugging Face tokenizer.json files, through `tokenizers`.
+
+Special tokens are renamed to random aliases, so no text can spell one, while a chat template still can. No id depends
+on the aliases. Where the tokenizer allows, short texts go to the library joined by one more such token, since fetching
+each one's ids apart costs more than encoding it. The library gets about a megabyte at a time, as 0.23 needs a hundred
+times that in memory, and a longer text is cut where that changes no id.
+"""
+
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from stages.errors import InputError, PipelineError
+from stages.native.spans import Spans
+from stages.tokenize.encoders import json_layout
+from stages.tokenize.encoders.base import ChatFormat, Encoder, choose_vocabulary, wrap_ids
+from stages.tokenize.encoders.json_config import Config, read_config, read_json_object
+from stages.tokenize.encoders.json_library import Library
+from stages.tokenize.encoders.settings import TokenizerSpec
+
+CALL_BYTES = 1 << 20  # text in one call to the library
+SHORT_BYTES = 1 << 11  # texts shorter than this, on average, are worth joining
+JOINED_BYTES = 1 << 15  # text in one joined string
+CUT_CONTEXT = 1 << 10  # text on each side that shows whether a cut changes ids
+CUT_TRIES = 8
+# Before white space or a Chinese stop that follows none.
+_CUT = re.compile(rb"(?<=[^\s])(?:[ \n]|\xe3\x80\x82|\xef\xbc\x8c)")
+
+
+class TokenizerJsonEncoder(Encoder):
+    def __init__(self, spec: TokenizerSpec, layout: json_layout.Layout, config: Config) -> None:
+        ids = json_layout.model_vocabulary(layout)
+        added = {token["content"]: token for token in layout.get("added_tokens") or []}
+        declared = {role: config.named.get(f"{role}_token") for role in ("bos", "eos", "pad")}
+        named = [text for text in (spec.bos, spec.eos) if isinstance(text, str)]  # `pad` changes no id
+        flagged = [text for text, token in added.items() if token.get("special")]
+        specials = [
+            text
+            for text in dict.fromkeys([*flagged, *config.others, *config.named.values(), *named])
+            if text in ids or text in added
+        ]
+        self._unknown = json_layout.unknown_id(layout)
+
+        # A single character of the model's alphabet has no other spelling, so it keeps its id.
+        secret = secrets.token_hex(8)
+        hidden = [text for text in specials if len(text) > 1 or text not in ids]
+        aliases = {text: f"\x01{secret}{number:x}\x01" for number, text in enumerate(hidden)}
+        self._joint = f"\x01{secret}\x01"
+        listed = ids | {text: token["id"] for text, token in added.items()}
+        json_layout.switch_off_extras(layout)
+        json_layout.rename_tokens(
+            layout, aliases | {self._joint: self._joint}, listed | {self._joint: max(listed.values()) + 1}
+        )
+        self._library = Library(msgspec.json.encode(layout).decode())
+        self._layout = layout
+
+        # The library numbers added tokens by itself, whatever the file says.
+        self._added = {
+            text: self._library.tokenizer.token_to_id(aliases.get(text, text)) for text in [*added, *specials]
+        }
+        ids |= self._added
+        self.vocabulary = choose_vocabulary(
+            spec, size=max(ids.values()) + 1, declared=declared, find=ids.get, specials=specials
+        )
+        self._special = {ids[text] for text in specials}
+        self._spellings = {alias: text for text, alias in aliases.items()}
+        self._alias = re.compile(f"\x01{secret}[0-9a-f]+\x01")
+        self._joint_id = self._library.tokenizer.token_to_id(self._joint)
+        ignores_position = json_layout.ignores_position(layout)
+        self._may_join = ignores_position and self._joint_id >= self.vocabulary.size
+        self._may_cut = json_layout.decides_locally(layout)
+
+        if config.templates:
+            chosen = {"bos_token": "" if spec.bos is False else spec.bos, "eos_token": spec.eos}
+            self.chat = ChatFormat(
+                templates=config.templates,
+                variables=config.named | {name: text for name, text in chosen.items() if isinstance(text, str)},
+                aliases=aliases,
+                added=list(self._added),
+                mid_text="" if ignores_position else self._joint,
+            )
+
+    def _encode(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
+        parts, firsts = self._cut_long_texts(spans)
+        if len(parts) == len(spans):
+            return self._encode_parts(spans, bos, eos)
+        ids, offsets = self._encode_parts(parts, None, None)
+        return wrap_ids(ids, np.add.reduceat(np.diff(offsets), firsts), bos, eos)
+
+    def _encode_parts(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
+        ids, offsets = [np.empty(0, self.dtype)], [np.zeros(1, np.int64)]
+        for run in _runs(spans, CALL_BYTES):
+            texts = spans.select(run)
+            if self._may_join and (texts.ends - texts.starts).mean() < SHORT_BYTES:
+                flat, ends = self._encode_joined(texts, bos, eos)
+            else:
+                flat, ends = wrap_ids(*self._call(texts.strings()), bos, eos)
+            ids.append(flat.astype(self.dtype, copy=False))
+            offsets.append(ends[1:] + offsets[-1][-1])
+        return np.concatenate(ids), np.concatenate(offsets)
+
+    def _encode_joined(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """A joint follows each text, and one precedes it if there is a BOS. Their ids then become EOS and BOS."""
+        low = spans.starts[0]
+        data = spans.data[low : spans.ends[-1]].tobytes()  # slices of bytes are cheaper to make than views
+        starts, ends = (spans.starts - low).tolist(), (spans.ends - low).tolist()
+        texts = [data[start:end] for start, end in zip(starts, ends, strict=True)]
+        after = self._joint.encode()
+        before = b"" if bos is None else after
+        joined = [(before + (after + before).join(texts[run]) + after).decode() for run in _runs(spans, JOINED_BYTES)]
+        ids, _ = self._call(joined)
+        joints = np.flatnonzero(ids == self._joint_id)
+        if bos is not None:
+            ids[joints[::2]], joints = bos, joints[1::2]
+        if eos is None:
+            return np.delete(ids, joints), np.concatenate([[0], joints - np.arange(len(joints))])
+        ids[joints] = eos
+        return ids, np.concatenate([[0], joints + 1])
+
+    def _call(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            return self._library.encode(texts, self.dtype if self._joint_id < 1 << 16 else np.dtype("<u4"))
+        except MemoryError:
+            raise
+        except Exception as error:  # the library raises no narrower class
+            raise InputError(
+                f"The tokenizer cannot encode this text: {error}\nUse one with an unknown token or with all 256 bytes."
+            ) from None
+
+    def _cut_long_texts(self, spans: Spans) -> tuple[Spans, np.ndarray]:
+        """The texts in parts that can be encoded apart, and the number of each text's first part."""
+        long = np.flatnonzero((spans.ends - spans.starts > CALL_BYTES) & self._may_cut)
+        cuts = [(text, cut) for text in long for cut in self._cuts(spans.data, spans.starts[text], spans.ends[text])]
+        owners, places = np.array(cuts, np.int64).reshape(-1, 2).T
+        numbers = np.arange(len(spans))
+        parts = Spans(spans.data, np.insert(spans.starts, owners + 1, places), np.insert(spans.ends, owners, places))
+        return parts, numbers + np.searchsorted(owners, numbers)
+
+    def _cuts(self, data: np.ndarray, start: int, end: int) -> Iterator[int]:
+        view = data.data
+        for low, high in pairwise(range(start + CUT_CONTEXT, end - CUT_CONTEXT, CALL_BYTES // 4)):
+            for candidate in islice(_CUT.finditer(view, low, high), CUT_TRIES):
+                cut = candidate.start()
+                left = str(view[cut - CUT_CONTEXT : cut], "utf-8", "ignore")
+                right = str(view[cut : cut + CUT_CONTEXT], "utf-8", "ignore")
+                ids, lengths = self._call([left + right, left, right])
+                if np.array_equal(ids[: lengths[0]], ids[lengths[0] :]):
+                    yield cut
+                    break
+
+    def decode(self, ids: Sequence[int] | np.ndarray, *, special: bool = False) -> str:
+        tokens = np.asarray(ids).tolist()
+        if not special:
+            is_text = self._unknown not in (self.vocabulary.bos, self.vocabulary.eos, self.vocabulary.pad)
+            silent = self._special - {self._unknown} if is_text else self._special
+            tokens = [token for token in tokens if token not in silent]
+        text = self._library.tokenizer.decode(tokens, skip_special_tokens=False)
+        return self._alias.sub(lambda alias: self._spellings[alias[0]], text)
+
+    def token_bytes(self) -> list[bytes]:
+        texts = json_layout.piece_bytes(self._layout) | {token: text.encode() for text, token in self._added.items()}
+        silent = {*self._special, self._unknown}
+        return [b"" if token in silent else texts.get(token, b"") for token in range(self.vocabulary.size)]
+
+
+def _runs(spans: Spans, size: int) -> list[slice]:
+    """Runs of texts that each hold about `size` bytes, or one longer text."""
+    buckets = np.cumsum(spans.ends - spans.starts + 1) // size
+    starts = np.flatnonzero(np.diff(buckets, prepend=-1)).tolist()
+    return [slice(low, high) for low, high in pairwise([*starts, len(spans)])]
+
+
+def load(spec: TokenizerSpec, files: dict[str, Path]) -> Encoder:
+    layout, config = read_json_object(files["tokenizer"]), read_config(files)
+    try:
+        return TokenizerJsonEncoder(spec, layout, config)
+    except (PipelineError, MemoryError):
+        raise
+    except Exception as error:  # the library raises no narrower class, and a layout can be wrong anywhere
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"{files['tokenizer']} is not a tokenizer.json that `tokenizers` can load: {cause}.\n"
+            "Restore it, or set `path` to a SentencePiece model, a tokenizer.json or its folder."
+        ) from None

@@ -1,0 +1,102 @@
+"""Splitting and stripping UTF-8 in place of a Python string per paragraph."""
+
+import numpy as np
+from numba import types
+
+from stages.native.jit import inline, kernel, memcpy
+
+u64 = np.uint64
+_memchr = types.ExternalFunction("memchr", types.uintp(types.uintp, types.intc, types.uintp))
+
+
+@inline
+def _space_width(data: np.ndarray, at: int) -> int:
+    """The bytes of the character that starts here if stripping removes it, else 0."""
+    lead = data[at]
+    if lead < 0x80:
+        return 1 if 0x09 <= lead <= 0x0D or 0x1C <= lead <= 0x20 else 0
+    if lead == 0xC2:
+        return 2 if data[at + 1] == 0x85 or data[at + 1] == 0xA0 else 0
+    if 0xE1 <= lead <= 0xE3:
+        point = (lead & 0x0F) << 12 | (data[at + 1] & 0x3F) << 6 | data[at + 2] & 0x3F
+        if 0x2000 <= point <= 0x200A or point in (0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000):
+            return 3
+    return 0
+
+
+@inline
+def _strip(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
+    while start < end:
+        width = _space_width(data, start)
+        if not width:
+            break
+        start += width
+    while start < end:
+        last = end - 1
+        while data[last] & 0xC0 == 0x80:
+            last -= 1
+        if not _space_width(data, last):
+            break
+        end = last
+    return start, end
+
+
+@inline
+def _line_end(data: np.ndarray, start: int, end: int) -> int:
+    address = u64(data.ctypes.data)
+    found = _memchr(address + u64(start), 10, u64(end - start))
+    return np.int64(found - address) if found else end  # type: ignore[return-value]
+
+
+@kernel
+def find_pieces(
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, bounds: np.ndarray, split: bool, strip: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Copy the pieces out, each followed by LF, so that a record's pieces lie joined as its digest wants them.
+
+    Returns the copy, where each piece starts in it (and where a next one would), each record's first piece (and the
+    number of pieces), and each record's code points.
+    """
+    joined = np.empty((ends - starts).sum() + len(starts), np.uint8)
+    offsets = np.zeros(len(starts) + len(joined) // 64 + 2, np.int64)
+    first_pieces = np.zeros(len(bounds), np.int64)
+    characters = np.zeros(len(bounds) - 1, np.int64)
+    pieces, size = 0, 0
+    for record in range(len(bounds) - 1):
+        record_start = size
+        for text in range(bounds[record], bounds[record + 1]):
+            at, stop = starts[text], ends[text]
+            while at < stop:
+                line_end = _line_end(data, at, stop) if split else stop
+                start, end = _strip(data, at, line_end)
+                if start < end:
+                    if not strip:
+                        start, end = at, line_end
+                    memcpy(u64(joined.ctypes.data) + u64(size), u64(data.ctypes.data) + u64(start), u64(end - start))
+                    size += end - start + 1
+                    joined[size - 1] = 10
+                    pieces += 1
+                    if pieces == len(offsets):
+                        offsets = np.concatenate((offsets, offsets))
+                    offsets[pieces] = size
+                at = line_end + 1
+        first_pieces[record + 1] = pieces
+        leads = 0
+        for position in range(u64(record_start), u64(size)):
+            leads += joined[position] & 0xC0 != 0x80
+        characters[record] = leads - (pieces - first_pieces[record])
+    return joined[:size], offsets[: pieces + 1], first_pieces, characters
+
+
+@kernel
+def find_meta_spaces(data: np.ndarray) -> np.ndarray:
+    """Where U+2581 starts. Its first byte is rare even in Chinese text, so memchr skips nearly everything."""
+    places = [0][:0]
+    address, at = u64(data.ctypes.data), 0
+    while True:
+        found = _memchr(address + u64(at), 0xE2, u64(len(data) - at))
+        if not found:
+            return np.array(places, np.int64)
+        at = np.int64(found - address) + 1  # type: ignore[assignment]
+        if data[at] == 0x96 and data[at + 1] == 0x81:
+            places.append(at - 1)

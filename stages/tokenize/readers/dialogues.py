@@ -1,0 +1,82 @@
+"""Bare arrays, OpenAI's `messages` and ShareGPT's `conversations`, all brought to OpenAI's shape."""
+
+from typing import Any
+
+from stages.tokenize.readers.fields import find, fold, kind_of, listed, shown
+from stages.tokenize.readers.json.values import value_of
+from stages.tokenize.readers.parts import BadRecord
+from stages.tokenize.readers.records import Dialogue
+
+# Any other role is kept as it is written.
+ROLES = {
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "bot", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("tool", "observation", "function_response"), "tool"),
+    "system": "system",
+    "developer": "developer",
+}
+
+
+def dialogue(turns: list[Any], tools: Any, unit: str) -> tuple[list[str], Dialogue | None]:
+    """The text of each turn, and under `unit = "example"` the whole dialogue."""
+    if unit != "example":
+        return [turn if type(turn) is str else _message(turn, i)["content"] for i, turn in enumerate(turns)], None
+    messages = [_message(turn, i) for i, turn in enumerate(turns)]
+    for i, message in enumerate(messages):
+        role = message["role"]
+        if not isinstance(role, str) or not role.strip():
+            raise BadRecord(f"turn {i + 1} has no `role` or `from` that names its speaker")
+        message["role"] = ROLES.get(fold(role), role)
+    return [message["content"] for message in messages], Dialogue(messages, _tools(tools))
+
+
+def _message(turn: Any, place: int) -> dict[str, Any]:
+    if turn is None or isinstance(turn, str):
+        return {"role": "assistant" if place % 2 else "user", "content": turn or ""}
+    if not isinstance(turn, dict):
+        raise BadRecord(f"turn {place + 1} is {kind_of(turn)}, not a string or an object")
+    role, content = _key(turn, "role", "from"), _key(turn, "content", "value")
+    # Tables give every turn the keys of all turns, with nulls, so a null key counts as absent.
+    others = {key: value for key, value in turn.items() if value is not None and key != role and key != content}
+    if content is None and ((role is None and others) or find("text", others)):
+        raise BadRecord(f"turn {place + 1} has no `content` or `value`. Fields found: {listed(turn)}")
+    return {
+        **others,
+        "role": None if role is None else turn[role],
+        "content": "" if content is None else _content(turn[content], place),
+    }
+
+
+def _key(turn: dict[str, Any], openai: str, sharegpt: str) -> str | None:
+    """The key that holds a value, under either convention."""
+    if turn.get(openai) is not None:
+        return openai
+    if turn.get(sharegpt) is not None:
+        return sharegpt
+    keys = (find(openai, turn), find(sharegpt, turn))
+    return next((key for key in keys if key is not None and turn[key] is not None), None)
+
+
+def _content(content: Any, place: int) -> str:
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        raise BadRecord(f"the content of turn {place + 1} is {kind_of(content)}, not a string or a list of text parts")
+    texts = []
+    for part in content:
+        text = part.get("text") if isinstance(part, dict) else part
+        if not isinstance(text, str):
+            what = f"of type {shown(str(part.get('type')))}" if isinstance(part, dict) else f"that is {kind_of(part)}"
+            raise BadRecord(f"turn {place + 1} has a part {what} with no text, and only text can be tokenized")
+        texts.append(text)
+    return "".join(texts)
+
+
+def _tools(tools: Any) -> list[Any] | None:
+    if isinstance(tools, str):  # ShareGPT files keep the list as JSON text
+        tools = value_of(tools.encode(errors="surrogatepass"), {}) if tools.strip() else None
+    if isinstance(tools, BadRecord):
+        raise BadRecord("`tools` is a string that does not hold a JSON list")
+    if tools is not None and not isinstance(tools, list):
+        raise BadRecord(f"`tools` is {kind_of(tools)}, not a list")
+    return tools or None

@@ -1,0 +1,198 @@
+"""JSON Lines and JSON, told apart by content. A large, plain JSON Lines file is cut by seeking, without reading it."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import msgspec
+import numpy as np
+
+from stages.errors import InputError
+from stages.native.spans import Spans
+from stages.tokenize.readers import parts, shapes
+from stages.tokenize.readers.json import containers as json_containers
+from stages.tokenize.readers.json.batches import fast_records
+from stages.tokenize.readers.json.values import WHITESPACE, BadSyntax, is_json, parse
+from stages.tokenize.readers.parts import BadRecord, File, Part, Row, Sample, Wanted
+from stages.tokenize.readers.records import Records, Tally
+from stages.tokenize.readers.text import blocks, scanners
+from stages.tokenize.readers.text.blocks import Block
+from stages.tokenize.readers.text.decoding import open_text
+
+SPLIT_HINT = '. If the file is one object that holds arrays of records, name one with `split = "NAME"`'
+SEEK_BYTES = 1 << 16
+# The bytes that close a record in each layout: a line end, a comma or bracket, nothing.
+CLOSERS = {"lines": None, "array": 1, "objects": 0}
+
+
+@dataclass(frozen=True)
+class Range:
+    """Lines that lie in the file as they are. One too large to read is cut short, at `stop`."""
+
+    start: int
+    stop: int
+    unclosed: bool
+
+
+def layout_of(head: bytes) -> str:
+    """`lines`, one `array`, or `objects` that each take several lines."""
+    first, _, rest = head.lstrip(WHITESPACE).partition(b"\n")
+    first = first.rstrip(WHITESPACE)
+    if first.startswith(b"["):
+        is_record = re.match(rb'\[\s*"', first) or (rest.strip(WHITESPACE) and is_json(first))
+        return "lines" if is_record else "array"
+    opens = first.startswith(b"{") and first.endswith((b"{", b"[")) and rest
+    return "objects" if opens and not rest.lstrip(b"\r\n").startswith(b"{") else "lines"
+
+
+def cut(file: File) -> Iterator[Part]:
+    text = open_text(file)
+    split = file.settings.split
+    layout = "array" if split is not None else layout_of(text.head)
+    bodies: Iterator[Block | Range]
+    if split is not None:
+        bodies = json_containers.split_blocks(file, text.chunks, split)
+    elif layout == "array":
+        bodies = json_containers.array_blocks(file, text.chunks)
+    elif layout == "objects":
+        values = scanners.scanned(text.chunks, scanners.json_items, scanners.VALUES)
+        bodies = blocks.cut_blocks(file, values, hint=SPLIT_HINT)
+    elif text.offset is None:
+        bodies = blocks.cut_blocks(file, scanners.scanned(text.chunks, scanners.lines), hint=SPLIT_HINT)
+    else:
+        bodies = _ranges(file, text.offset)
+    found = {"format": "jsonl" if layout == "lines" else "json", "layout": layout, **text.found}
+    for body in bodies:
+        progress = body.stop / max(file.path.stat().st_size, 1) if isinstance(body, Range) else text.content.progress
+        yield Part(file, found, body, progress)
+
+
+def _ranges(file: File, start: int) -> Iterator[Range]:
+    """The same parts as `blocks.cut_blocks` gives."""
+    size = file.path.stat().st_size
+    room = parts.PART_BYTES + file.settings.max_record_bytes + 2
+    with open(file.path, "rb") as stream:
+        while True:
+            give_up = size if file.settings.on_error == "skip" else min(size, start + room + 1)
+            end = _line_end(stream, start + parts.PART_BYTES - 1, give_up)
+            if end is None and give_up < size:
+                stream.seek(start)
+                line = _lines_before(file, start) + stream.read(parts.PART_BYTES).count(b"\n") + 1
+                raise file.bad_record(f"line {line}", f"{parts.too_large(file.settings)}{SPLIT_HINT}")
+            stop = size if end is None else end
+            stream.seek(max(stop - 1, 0))
+            yield Range(start, min(stop, start + room), unclosed=stream.read(1) != b"\n")
+            if stop == size:
+                return
+            start = stop
+
+
+def _line_end(stream: BinaryIO, start: int, stop: int) -> int | None:
+    stream.seek(start)
+    for offset in range(start, stop, SEEK_BYTES):
+        if (place := stream.read(SEEK_BYTES).find(b"\n")) >= 0:
+            return offset + place + 1
+    return None
+
+
+def _lines_before(file: File, offset: int) -> int:
+    with open(file.path, "rb") as stream:
+        sizes = (min(1 << 20, offset - done) for done in range(0, offset, 1 << 20))
+        return sum(stream.read(size).count(b"\n") for size in sizes)
+
+
+def _block(part: Part) -> Block:
+    body = part.body
+    if isinstance(body, Block):
+        return body
+    data = np.fromfile(part.file.path, np.uint8, body.stop - body.start, offset=body.start)
+    if len(data) < body.stop - body.start:
+        raise part.file.error("the file became shorter while it was read. Run again once it is complete.")
+    offsets, view = range(0, len(data), parts.BATCH_BYTES), data.data.toreadonly()
+    scanned = scanners.scanned((view[at : at + offsets.step] for at in offsets), scanners.lines)
+    edges = [np.zeros(1, np.int64), *(at + ends for at, (_, ends) in zip(offsets, scanned, strict=True))]
+    if len(data) and data[-1] != blocks.LF:
+        edges.append(np.array([len(data)]))
+    return Block(data, np.concatenate(edges), 0, body.unclosed)
+
+
+def read(part: Part, tally: Tally) -> Iterator[Records]:
+    block = _block(part)
+    for raw in block.filled_records(CLOSERS[part.found["layout"]]):
+        row_at = functools.partial(_row_at, part, block, raw)
+        if records := fast_records(raw, row_at, part.file.settings, tally):
+            yield records
+        else:
+            yield from shapes.collect(part, tally, _rows(part, block, raw))
+
+
+def rows(part: Part, wanted: Wanted) -> Iterator[Row]:
+    block = _block(part)
+    for raw in block.filled_records(CLOSERS[part.found["layout"]]):
+        yield from _rows(part, block, raw)
+
+
+def sample(file: File) -> Sample:
+    split = file.settings.split or json_containers.likely_split(file)
+    first = next(cut(File(file.path, file.name, msgspec.structs.replace(file.settings, split=split))))
+    found = first.found if split is None else {**first.found, "split": split}
+    return Sample(found, list(itertools.islice(rows(first, bool), parts.SAMPLE_RECORDS)))
+
+
+def _rows(part: Part, block: Block, raw: Spans) -> Iterator[Row]:
+    for start, view in blocks.each(raw):
+        if (row := _row(part, block, start, view)) is not None:
+            yield row
+
+
+def _row_at(part: Part, block: Block, raw: Spans, place: int) -> Row | None:
+    start = int(raw.starts[place])
+    return _row(part, block, start, raw.data[start : raw.ends[place]].data)
+
+
+def _row(part: Part, block: Block, start: int, view: memoryview) -> Row | None:
+    """None for a blank record."""
+    if len(view) > part.file.settings.max_record_bytes:
+        return parts.too_large(part.file.settings)
+    if not (text := _stripped(view)):
+        return None
+    row = parse(text, part.found)
+    if not isinstance(row, BadRecord):
+        return row
+    if isinstance(row, BadSyntax) and part.found["layout"] == "lines" and re.search(rb"[]}]\r[\[{]", text):
+        raise InputError(
+            f"{part.file.name}, line {_line(part, block, start)}: records are separated by CR alone, and in JSON "
+            "Lines only LF ends a line.\nSave the file with LF or CRLF line ends."
+        )
+    if block.unclosed and start == block.edges[-2] and not is_json(text):
+        raise part.file.truncated(f"it ends inside the record on line {_line(part, block, start)} ({row})")
+    if isinstance(row, BadSyntax) and part.found["layout"] != "lines":
+        raise InputError(
+            f"{part.file.name}, line {_line(part, block, start)}: {row}.\n"
+            "Correct the file. This record cannot be skipped, since its end cannot be told."
+        )
+    return row
+
+
+def _stripped(view: memoryview) -> bytes:
+    """Files joined by `cat` keep their byte-order marks."""
+    return view.tobytes().strip(WHITESPACE).removeprefix(b"\xef\xbb\xbf")
+
+
+def _line(part: Part, block: Block, start: int) -> int:
+    before = _lines_before(part.file, part.body.start) if isinstance(part.body, Range) else 0
+    return before + block.first_text_line(start)
+
+
+def locate(part: Part, number: int) -> str:
+    block, limit = _block(part), part.file.settings.max_record_bytes
+    records = (record for raw in block.filled_records(CLOSERS[part.found["layout"]]) for record in blocks.each(raw))
+    starts = (start for start, view in records if len(view) > limit or _stripped(view))
+    start = next(itertools.islice(starts, number, None))
+    line = f"line {_line(part, block, start)}"
+    if part.found["layout"] != "array":
+        return line
+    return f"{line}, record {block.first + int(np.searchsorted(block.edges, start)) + 1}"

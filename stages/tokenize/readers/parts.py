@@ -1,0 +1,104 @@
+"""A part is the run of a file's records that one tokenize task reads. Each format has a `Reader` that cuts and reads
+them."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, cast
+
+from stages.errors import InputError
+from stages.tokenize.readers.records import Records, Tally
+from stages.tokenize.readers.settings import FORMATS, ReadSettings
+
+PART_BYTES = 16 << 20  # decides the bytes of shards, so it never changes
+BATCH_BYTES = 2 << 20  # decides only speed and memory
+MAX_DEPTH = 200
+SAMPLE_RECORDS = 50
+
+
+class BadRecord(Exception):
+    """The cause for which one record cannot be read. `on_error = "skip"` passes over it."""
+
+
+# A record as Python values, or the reason why it has none.
+Row = dict[str, Any] | list[Any] | BadRecord
+# Whether a top-level field is needed. A reader may leave out the values of the others, but not their names.
+Wanted = Callable[[str], bool]
+
+
+def too_large(settings: ReadSettings) -> BadRecord:
+    return BadRecord(
+        f"the record is larger than {settings.max_record_bytes:,} bytes. If that is meant, raise `max_record_bytes`"
+    )
+
+
+def too_deep() -> BadRecord:
+    return BadRecord(f"the record is nested more than {MAX_DEPTH} deep")
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    name: str  # for messages only
+    settings: ReadSettings  # with `format` filled in
+
+    @property
+    def reader(self) -> "Reader":
+        module = FORMATS[cast(str, self.settings.format)].reader
+        return cast(Reader, importlib.import_module(f"stages.tokenize.readers.{module}"))
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.name}: {message}")
+
+    def truncated(self, sign: str) -> InputError:
+        return self.error(f"the file is truncated or damaged: {sign}.\nDownload or write it again.")
+
+    def bad_record(self, place: str, cause: object) -> InputError:
+        return InputError(
+            f"{self.name}, {place}: {str(cause).rstrip('.')}.\n"
+            'Correct the file or the recipe, or set `on_error = "skip"` on the source to pass over bad records.'
+        )
+
+
+@dataclass(frozen=True)
+class Part:
+    file: File
+    found: dict[str, Any]  # what `cut` worked out from the content
+    body: Any = field(repr=False)  # the reader's own: where the records are, or the records themselves
+    progress: float  # about how much of the file this part and those before it cover, from 0 to 1
+    index: int = 0
+    last: bool = False
+
+    def locate(self, number: int) -> str:
+        """The file, and the line or record in it, of the record with that number in this part."""
+        return f"{self.file.name}, {self.file.reader.locate(self, number)}"
+
+    def bad_record(self, number: int, cause: object) -> InputError:
+        """The error for the record with that number in this part."""
+        return self.file.bad_record(self.file.reader.locate(self, number), cause)
+
+
+@dataclass(frozen=True)
+class Sample:
+    found: dict[str, Any]  # as in a part, and `split` where one had to be chosen
+    rows: list[Row]
+
+
+class Reader(Protocol):
+    """What the module of a format provides."""
+
+    def cut(self, file: File) -> Iterator[Part]:
+        """At least one part, in order. The caller numbers them."""
+
+    def read(self, part: Part, tally: Tally) -> Iterator[Records]:
+        """The part's good records, in batches."""
+
+    def rows(self, part: Part, wanted: Wanted) -> Iterator[Row]:
+        """One row for each of the part's records, good or bad."""
+
+    def sample(self, file: File) -> Sample:
+        """The file's first records, with all their fields, whatever the unit."""
+
+    def locate(self, part: Part, number: int) -> str:
+        """Where a record is in its file, such as `line 7`."""

@@ -1,0 +1,163 @@
+"""From rows of Python values to `Records`. This path defines what a record means; faster ones must agree with it."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stages.native.spans import Spans
+from stages.tokenize.readers import fields, parts
+from stages.tokenize.readers.dialogues import dialogue
+from stages.tokenize.readers.fields import Plan, kind_of
+from stages.tokenize.readers.parts import BadRecord, Part, Row
+from stages.tokenize.readers.records import Dialogue, Example, Instruction, Records, Tally
+from stages.tokenize.readers.settings import ReadSettings
+
+RECORD_OVERHEAD = 64  # keeps a batch of empty records bounded too
+
+
+class Record(NamedTuple):
+    texts: list[bytes]
+    id: bytes
+    example: Example | None
+    plan: Plan
+
+
+def collect(part: Part, tally: Tally, rows: Iterable[Row]) -> Iterator[Records]:
+    """Batches of the good records among the part's next rows."""
+    settings = part.file.settings
+    numbers: list[int] = []
+    batch: list[Record] = []
+    size = 0
+    for row in rows:
+        number = tally.records
+        tally.records += 1
+        try:
+            record = interpret(row, settings)
+        except BadRecord as cause:
+            reject(part, tally, number, cause)
+            continue
+        if not batch:
+            note_fields(tally, record.plan)
+        numbers.append(number)
+        batch.append(record)
+        size += sum(map(len, record.texts)) + len(record.id) + RECORD_OVERHEAD
+        if size >= parts.BATCH_BYTES:
+            yield _records(numbers, batch, settings)
+            numbers, batch, size = [], [], 0
+    if batch:
+        yield _records(numbers, batch, settings)
+
+
+def reject(part: Part, tally: Tally, number: int, cause: BadRecord) -> None:
+    if part.file.settings.on_error != "skip":
+        raise part.bad_record(number, cause) from None
+    tally.skipped += 1
+
+
+def note_fields(tally: Tally, plan: Plan) -> None:
+    """The manifest names the fields of a part's first good record."""
+    tally.found.setdefault("fields", dict(plan))
+
+
+def interpret(row: Row, settings: ReadSettings) -> Record:
+    if isinstance(row, BadRecord):
+        raise row
+    example: Example | None = None
+    if isinstance(row, list):
+        if settings.unit not in ("turn", "example"):
+            raise BadRecord(fields.wrong_shape("dialogue", settings))
+        plan: Plan = {}
+        identity = ""
+        texts, example = dialogue(row, None, settings.unit)
+    else:
+        plan = _plan(row, settings)
+        identity = _identity(row[plan["id"]], plan["id"]) if "id" in plan else ""
+        texts, example = _content(row, plan, settings)
+    try:
+        if isinstance(example, Dialogue) and (example.tools or any(len(turn) > 2 for turn in example.messages)):
+            json.dumps([example.messages, example.tools], ensure_ascii=False, default=str).encode()
+        return Record(list(map(str.encode, texts)), identity.encode(), example, plan)
+    except UnicodeEncodeError as error:
+        surrogate = ord(error.object[error.start])
+        raise BadRecord(f"the text holds a lone surrogate, \\u{surrogate:04x}, which is half of a character") from None
+
+
+def _plan(row: dict[str, Any], settings: ReadSettings) -> Plan:
+    try:
+        return fields.plan_for(tuple(row), settings)
+    except BadRecord as cause:
+        arrays = [key for key, value in row.items() if isinstance(value, list) and value]
+        splits = [key for key in arrays if isinstance(row[key][0], dict | list)]
+        if splits and settings.format in ("json", "jsonl") and settings.split is None and not fields.shape_of(row):
+            hint = f'. If the records are in the array {fields.shown(splits[0])}, name it with `split = "NAME"`'
+            raise BadRecord(f"{cause}{hint}") from None
+        raise
+
+
+def _content(row: dict[str, Any], plan: Plan, settings: ReadSettings) -> tuple[list[str], Example | None]:
+    if "text" in plan:
+        return ([] if row[plan["text"]] is None else [_string(row, plan["text"])]), None
+    if (key := plan.get("messages", plan.get("conversations"))) is not None:
+        turns = row[key]
+        if turns is not None and not isinstance(turns, list):
+            hint = f". For plain text use {fields.UNITS_OF_SHAPE['text']}" if isinstance(turns, str) else ""
+            raise BadRecord(f"{fields.shown(key)} is {kind_of(turns)}, not a list of turns{hint}")
+        return dialogue(turns or [], row[plan["tools"]] if "tools" in plan else None, settings.unit)
+    prompt = _string(row, plan["prompt"] if "prompt" in plan else plan["instruction"])
+    response = _string(row, next(plan[part] for part in ("completion", "response", "output") if part in plan))
+    if settings.unit != "example":
+        return [f"{prompt}\n{response}"], None
+    if "input" in plan and (given := _string(row, plan["input"])):
+        prompt = f"{prompt}\n\n{given}"
+    return [prompt, response], Instruction(prompt, response)
+
+
+def _string(row: dict[str, Any], key: str) -> str:
+    value = row[key]
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        hint = f". For a dialogue use {fields.UNITS_OF_SHAPE['dialogue']}" if isinstance(value, list) else ""
+        raise BadRecord(
+            f"{fields.shown(key)} is {kind_of(value)}, not a string. Fields found: {fields.listed(row)}{hint}"
+        )
+    return value
+
+
+def _identity(value: Any, key: str) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, str | int) and not isinstance(value, bool):
+        return str(value)
+    raise BadRecord(
+        f"the id {fields.shown(key)} is {kind_of(value)}, not a string or an integer. "
+        'Name another field with `id = "NAME"`, or set `id = ""` to identify documents by their text'
+    )
+
+
+def _records(numbers: list[int], batch: list[Record], settings: ReadSettings) -> Records:
+    return Records(
+        numbers=np.array(numbers, np.int64),
+        texts=_spans([text for record in batch for text in record.texts]),
+        bounds=np.cumsum([0, *(len(record.texts) for record in batch)], dtype=np.int64),
+        ids=_spans([record.id for record in batch]),
+        examples=[record.example for record in batch if record.example] if settings.unit == "example" else None,
+    )
+
+
+def _spans(texts: list[bytes]) -> Spans:
+    sizes = np.fromiter(map(len, texts), np.int64, len(texts))
+    ends = np.cumsum(sizes)
+    return Spans(np.frombuffer(b"".join(texts), np.uint8), ends - sizes, ends)
+
+
+def next_numbers(tally: Tally, count: int) -> np.ndarray:
+    """Count that many records, and give their numbers."""
+    tally.records += count
+    return np.arange(tally.records - count, tally.records, dtype=np.int64)
+
+
+def no_ids(count: int) -> Spans:
+    return Spans(np.empty(0, np.uint8), np.zeros(count, np.int64), np.zeros(count, np.int64))

@@ -1,0 +1,1 @@
+"""Stage 2: sequences to windows, each of which is one training row."""
