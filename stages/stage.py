@@ -37,7 +37,7 @@ class Work:
 
 
 def header(revision: int, request: Record, inputs: list[str]) -> dict[str, Any]:
-    """The fields of a manifest that are known before the work is done."""
+    """The fields of a manifest that are known before the work is done, and from which its key is made."""
     return {"format": FORMAT, "revision": revision, "request": without_defaults(request), "inputs": inputs}
 
 

@@ -32,7 +32,7 @@ class ListedFile(Record, frozen=True, kw_only=True):
 
 
 class InputList(Record, frozen=True, kw_only=True):
-    """A manifest's input numbers count through `files`, then `validation`."""
+    """A source's files, as `manifests/inputs/` stores them. They are numbered through `files`, then `validation`."""
 
     format: int
     files: list[ListedFile]
@@ -45,7 +45,7 @@ def list_digest(data: bytes) -> str:
 
 
 def read_input_list(project: Project, digest: str) -> InputList | None:
-    """None if it is missing or damaged."""
+    """The stored list with this digest, or None if it is missing or damaged."""
     path = project.input_list_path(digest)
     data = path.read_bytes() if path.is_file() else b""
     return msgspec.json.decode(data, type=InputList) if list_digest(data) == digest else None

@@ -31,7 +31,7 @@ class LockedArm:
         return kind_of(self.declared)
 
     def input_names(self, source: str) -> list[str]:
-        """As the recipe's globs matched them, by the numbers that manifests know them by."""
+        """The names of a source's files. A manifest knows a file by its index in this list."""
         digest = self.lock.sources[source].inputs
         listing = read_input_list(self.project, digest)
         if listing is None:

@@ -53,7 +53,7 @@ class Recipe:
 
 
 def _shortest(number: Decimal) -> Decimal:
-    """So that 0.30 and 0.3 lock alike. `normalize` would round a long one."""
+    """Without trailing zeros, so that 0.30 and 0.3 give the same lock. `normalize` would round a long one."""
     text = format(number, "f")
     return Decimal(text.rstrip("0").rstrip(".") if "." in text else text)
 

@@ -50,7 +50,7 @@ def check_arm(name: str, arm: ArmSettings, sources: dict[str, Source]) -> None:
         for source in arm.eval:
             if not sources[source].validation:
                 raise InputError(f"`eval` names `{source}`, which has no `validation` to score. Give it one.")
-        (_check_stream if arm.draw == "stream" else _check_maps)(arm, sources)
+        _RULES_BY_DRAW[arm.draw](arm, sources)
     except InputError as error:
         raise InputError(f"Arm `{name}`: {error}") from None
 
@@ -154,3 +154,6 @@ def _check_stream(arm: ArmSettings, sources: dict[str, Source]) -> None:
         if entry.source in seen:
             raise InputError(f"`{entry.source}` is in the mix twice. Keep one entry, with the sum of the weights.")
         seen.add(entry.source)
+
+
+_RULES_BY_DRAW = {"maps": _check_maps, "stream": _check_stream}

@@ -60,7 +60,7 @@ class Source(ReadSettings, frozen=True, kw_only=True):
 
     @property
     def globs(self) -> dict[str, list[str]]:
-        """By the key that gives them."""
+        """The source's globs, by the recipe key that gives them."""
         return {"files": self.files, "validation": self.validation_globs, "exclude": self.exclude}
 
     @property
@@ -73,7 +73,7 @@ class Source(ReadSettings, frozen=True, kw_only=True):
 
     @property
     def pool_names(self) -> list[str]:
-        """From tier 1 up."""
+        """From the smallest pool, which is tier 1, to the largest."""
         return sorted(self.pools.divisors, key=self.pools.divisors.__getitem__, reverse=True) if self.pools else []
 
     def max_tier(self, pool: str | None) -> int:

@@ -39,12 +39,13 @@ class WindowsNode(SourceNode):
     def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
         name, counts = self.source, artifacts.windows(self.source).manifest.counts
         sequences = artifacts.tokens(name).manifest.counts["sequences"]
+        context = self.declared.arm.context
         noun = "examples" if self.settings.unit == "example" else "sequences"
         for fate in ("truncated", "dropped"):
             if count := counts.get(f"{fate}_sequences"):
                 yield (
-                    f"In `{name}`, {count:,} of {sequences:,} {noun} are {fate} at context {self.declared.arm.context}. "
-                    f"A context of {counts['context_for_99_percent']} would fit 99% of them."
+                    f"In `{name}`, {count:,} of {sequences:,} {noun} are {fate} at context "
+                    f"{context}. A context of {counts['context_for_99_percent']} would fit 99% of them."
                 )
         if unsupervised := counts.get("unsupervised_windows"):
             yield f"In `{name}`, windows with no supervised target, which enter no map: {unsupervised:,}."
