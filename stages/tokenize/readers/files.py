@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import msgspec
 
 from stages.errors import InputError
+from stages.files.lfs import refuse_lfs_pointer
 from stages.tokenize.readers import fields
 from stages.tokenize.readers.description import summarize
 from stages.tokenize.readers.parts import BadRecord, File, Part
@@ -18,8 +18,6 @@ from stages.tokenize.readers.settings import FORMATS, ReadSettings, resolve
 from stages.tokenize.readers.text.decoding import open_text
 
 __all__ = ["Part", "cut", "describe", "read", "read_fields"]
-
-LFS_POINTER = re.compile(rb"version https://(git-lfs|hawser)\.github\.com/spec/v1\r?\n(ext-.*\n)*oid ")
 
 
 def cut(path: Path, name: str, settings: ReadSettings) -> Iterator[Part]:
@@ -72,12 +70,11 @@ def describe(path: Path, name: str, settings: ReadSettings) -> Description:
 def _open_file(path: Path, name: str, settings: ReadSettings) -> File:
     """The file with its format settled, from its first bytes if the settings name none."""
     file = File(path, name, settings)
-    with open(path, "rb") as stream:
-        head = stream.read(512)
-    if LFS_POINTER.match(head):
-        raise file.error("this is a Git LFS pointer, not the data it stands for.\nFetch the data with `git lfs pull`.")
+    refuse_lfs_pointer(path, name)
     if settings.format is not None:
         return file
+    with open(path, "rb") as stream:
+        head = stream.read(8)
     if head.startswith(b"PAR1"):
         format = "parquet"
     elif head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
