@@ -1,5 +1,7 @@
-"""How kernels are compiled. Importing numba is slow, so only modules of kernels import this one, and they are
-themselves imported at the point of use."""
+"""Compile kernels with numba, and cache their machine code under a digest of all that goes into it.
+
+Importing numba takes half a second, so only modules of kernels import this one, and they are imported late.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,31 +12,40 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from stages.native.source_digest import source_digest
+
 F = TypeVar("F", bound=Callable[..., Any])
 
-_NEWEST_TRIED = (0, 68)  # a later numba loads kernels its own way
-
-
-def _load_cached(cache: Any, signature: Any, context: Any) -> Any:
-    """numba sets up its whole compiler before it looks in its cache, which takes as long as importing it. Machine code
-    needs only the runtime, and a miss still sets up the rest."""
-    from numba.core.runtime import rtsys
-
-    rtsys.initialize(context)
-    with cache._guard_against_spurious_io_errors():
-        return cache._load_overload(signature, context)
+_NEWEST_TRIED = (0, 68)  # a later numba loads kernels its own, slower way
 
 
 def kernel(function: F) -> F:
-    """Compile on first call, release the GIL, and keep the machine code for the next process."""
+    """Compile on the first call, run without the GIL, and keep the machine code for the next process.
+
+    @kernel
+    def total(values: np.ndarray) -> int:
+        return values.sum()
+    """
+    # numba watches only the kernel's own file, but it names the cache's files after the function.
+    function.__qualname__ += "_" + source_digest(function.__globals__, globals())
     try:
         # Where the install is read-only, numba falls back to the user's cache folder.
         compiled: Any = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
     except RuntimeError:  # no folder at all is writable
         return cast(F, numba.njit(nogil=True, error_model="numpy")(function))
     if numba.version_info.short <= _NEWEST_TRIED:
-        compiled._cache.load_overload = partial(_load_cached, compiled._cache)
+        compiled._cache.load_overload = partial(_load_without_compiler, compiled._cache)
     return cast(F, compiled)
+
+
+def _load_without_compiler(cache: Any, signature: Any, context: Any) -> Any:
+    """Our one use of numba's private parts. numba sets up its whole compiler before it looks in its cache, which takes
+    0.4 s of every process. Machine code needs only the runtime, and a miss still sets up the rest."""
+    from numba.core.runtime import rtsys
+
+    rtsys.initialize(context)
+    with cache._guard_against_spurious_io_errors():
+        return cache._load_overload(signature, context)
 
 
 def inline(function: F) -> F:

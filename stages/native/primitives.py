@@ -1,4 +1,7 @@
-"""The frozen functions behind every choice. None of them is left to a library's random generator."""
+"""The hash and the shuffle behind every random choice. docs/format.md freezes them, so no library's update moves a row.
+
+The shuffle is linear and in place, and loads numba on first use.
+"""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-G = 0x9E3779B97F4A7C15
+G = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio: the step between counters in docs/format.md
 WRAP = 1 << 64
 _WORDS_AT_ONCE = 1 << 14  # the words and their draws stay in the second-level cache
 _WORTH_A_THREAD = 1 << 23
 
 
 def h(label: str, ids: Iterable[bytes]) -> np.ndarray:
-    """For each id, the first 8 bytes, big-endian, of SHA-256 over the label, a NUL and the id."""
+    """uint64[len(ids)]: for each id, the first 8 bytes, big-endian, of SHA-256 over the label, a NUL and the id."""
     prefix, sha256 = label.encode() + b"\0", hashlib.sha256
     digests = b"".join([sha256(prefix + id).digest() for id in ids])
     return np.frombuffer(digests, ">u8")[::4].astype(np.uint64)
@@ -26,7 +29,7 @@ def shuffle(array: np.ndarray, entropy: Sequence[int]) -> None:
 
 
 def shuffling(array: np.ndarray, entropy: Sequence[int]) -> Iterator[int]:
-    """`shuffle` step by step. Each step gives the place from which on the array is final."""
+    """`shuffle` step by step. After a step that yields `n`, `array[n:]` is final."""
     from stages.native.shuffle_kernel import swap_down
 
     top = len(array) - 1

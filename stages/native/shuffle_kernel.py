@@ -11,7 +11,8 @@ _AHEAD = 96
 
 @kernel
 def draw_partners(words: np.ndarray, top: int, partners: np.ndarray) -> int:
-    """Draw for `top`, `top - 1` and so on, until the words or the array run out. Returns how many it drew."""
+    """Draw the index to swap with `top`, with `top - 1` and so on, until the random `words` (uint64[n]) or the array
+    run out. Writes to `partners` (uint64[2 * n]), and returns how many it drew."""
     i, count, used = u64(top), u64(0), 0
     mask = u64(0)
     while mask < i:
@@ -43,6 +44,7 @@ def draw_partners(words: np.ndarray, top: int, partners: np.ndarray) -> int:
 
 @kernel
 def swap_down(array: np.ndarray, top: int, partners: np.ndarray) -> None:
+    """Swap `array[top - k]` with `array[partners[k]]`, for each k in turn."""
     last = len(partners) - 1
     for step in range(len(partners)):
         prefetch(array, partners[u64(min(step + _AHEAD, last))])

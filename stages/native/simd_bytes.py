@@ -1,4 +1,4 @@
-"""Vector steps through text, for kernels. The caller makes sure that `LANES` bytes are there."""
+"""Scan `LANES` bytes of text in one step, inside a kernel. The caller makes sure that so many bytes are there."""
 
 import functools
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _ENDS_PLAIN = (("==", '"'), ("==", "\\"), ("<", " "))
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, array: int) -> Any:
-    """Of the element of that argument whose index is the next argument."""
+    """The address of `arguments[array][arguments[array + 1]]`."""
     data = context.make_array(signature.args[array])(context, builder, arguments[array]).data
     return builder.bitcast(builder.gep(data, [arguments[array + 1]]), _VECTOR.as_pointer())
 
@@ -37,7 +37,7 @@ def _run_to(stops: Stops) -> Callable[[Any, int], int]:
     return intrinsic(run)
 
 
-def _copy_plain_run(typing_context: Any, source: Any, start: Any, target: Any, place: Any) -> Any:
+def _copy_plain_run(typing_context: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = builder.load(_address(context, builder, signature, arguments, 0), align=1)
         builder.store(lanes, _address(context, builder, signature, arguments, 2), align=1)
@@ -48,7 +48,7 @@ def _copy_plain_run(typing_context: Any, source: Any, start: Any, target: Any, p
 
 # How many of the `LANES` bytes from `source[start]` come before the first quote, backslash or control character.
 plain_run = _run_to(_ENDS_PLAIN)
-# The same, and copies all `LANES` bytes to `target[place]`.
+# The same, and copies all `LANES` bytes to `target[at]`.
 copy_plain_run: Callable[[Any, int, Any, int], int] = intrinsic(_copy_plain_run)
 # How many come before the first LF.
 run_to_lf = _run_to((("==", "\n"),))

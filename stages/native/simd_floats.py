@@ -15,15 +15,15 @@ WIDTH = 8  # 16 ran slower, even with AVX-512
 _INT32 = ir.IntType(32)
 
 
-class Lanes(types.Type):
+class Vector(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+        super().__init__(f"Vector({dtype})")
 
 
-@register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Lanes) -> None:
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), WIDTH))
 
 
@@ -41,12 +41,12 @@ def spread(typing_context: Any, value: Any = None) -> Any:
             builder.insert_element(empty, arguments[0], _INT32(0)), empty, _indices([0] * WIDTH)
         )
 
-    return Lanes(value)(value), generate
+    return Vector(value)(value), generate
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [start]), context.get_value_type(Lanes(array_type.dtype)).as_pointer())
+    return builder.bitcast(builder.gep(data, [start]), context.get_value_type(Vector(array_type.dtype)).as_pointer())
 
 
 @intrinsic
@@ -57,7 +57,7 @@ def load(typing_context: Any, array: Any, start: Any = None) -> Any:
         address = _address(context, builder, array, *arguments)
         return builder.load(address, align=1, typ=context.get_value_type(signature.return_type))
 
-    return Lanes(array.dtype)(array, types.uint64), generate
+    return Vector(array.dtype)(array, types.uint64), generate
 
 
 @intrinsic
@@ -67,7 +67,7 @@ def store(typing_context: Any, array: Any, start: Any, lanes: Any = None) -> Any
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=1)
 
-    return types.void(array, types.uint64, Lanes(array.dtype)), generate
+    return types.void(array, types.uint64, Vector(array.dtype)), generate
 
 
 @intrinsic

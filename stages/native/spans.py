@@ -1,4 +1,4 @@
-"""Many texts without a Python object for each."""
+"""Many texts as ranges of one buffer, so that kernels read them with no copy and no Python object for each."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,11 +15,15 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Spans:
-    """Text `i` is `data[starts[i]:ends[i]]`, valid UTF-8. Spans ascend and may leave gaps."""
+    """Text `i` is `data[starts[i]:ends[i]]`, valid UTF-8. Spans ascend and may leave gaps.
 
-    data: np.ndarray  # uint8, often a read-only view of an Arrow buffer
-    starts: np.ndarray  # int64
-    ends: np.ndarray  # int64
+    >>> Spans.of(["ab", "", "é"]).ends.tolist()
+    [2, 2, 4]
+    """
+
+    data: np.ndarray  # uint8[bytes], often a read-only view of an Arrow buffer
+    starts: np.ndarray  # int64[texts]
+    ends: np.ndarray  # int64[texts]
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> "Spans":

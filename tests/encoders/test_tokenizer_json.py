@@ -181,7 +181,7 @@ def test_files_by_role_and_tokens_saved_as_objects(tmp_path):
         ("tokenizer.json", b"\xff\xfe{}", "not UTF-8"),
         ("tokenizer.json", b'{"eos_token": "</s>"}', "has no 'model'"),
         ("tokenizer.json", json.dumps({"model": {"type": "Novel", "vocab": {"</s>": 0}}}).encode(), "can load"),
-        ("tokenizer.json", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        ("tokenizer.json", b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS pointer"),
         ("tokenizer_config.json", b"{", "damaged"),
         ("tokenizer_config.json", b'{"chat_template": 7}', "neither a text nor a list"),
     ],

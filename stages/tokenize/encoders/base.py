@@ -1,4 +1,4 @@
-"""What every tokenizer back end offers, and the parts that they share."""
+"""What every tokenizer back end offers, and the steps that they share."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from stages.errors import InputError, nearest
+from stages.files.lfs import refuse_lfs_pointer
 from stages.native.spans import Spans
 from stages.tokenize.encoders.canary import CANARY_TEXTS
 from stages.tokenize.encoders.settings import TokenizerSpec, Vocabulary
@@ -26,7 +27,11 @@ class ChatFormat:
 
 
 class Encoder(ABC):
-    """A loaded tokenizer. Threads may share one."""
+    """A loaded tokenizer. Threads may share one.
+
+    encoder = load_encoder(TokenizerSpec(path="/models/gpt2"))
+    ids, offsets = encoder.encode(Spans.of(["Hello", "world"]))  # text i has ids[offsets[i]:offsets[i + 1]]
+    """
 
     vocabulary: Vocabulary
     drops_meta_space = False  # true where U+2581 cannot be decoded back
@@ -37,7 +42,7 @@ class Encoder(ABC):
         return np.dtype("<u2" if self.vocabulary.size <= 1 << 16 else "<u4")
 
     def encode(self, spans: Spans, *, wrap: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        """The texts' ids end to end, and `len(spans) + 1` offsets into them. `wrap` adds BOS, if any, and EOS."""
+        """The ids end to end (dtype[tokens]) and their offsets (int64[texts + 1]). `wrap` adds BOS, if any, and EOS."""
         if not wrap:
             return self._encode(spans, None, None)
         return self._encode(spans, self.vocabulary.bos, self.vocabulary.eos)
@@ -62,12 +67,10 @@ class Encoder(ABC):
 
 def read_tokenizer_file(path: Path) -> bytes:
     try:
-        content = path.read_bytes()
+        refuse_lfs_pointer(path)
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if content.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer, not the file itself.\nFetch it with `git lfs pull`.")
-    return content
 
 
 def choose_vocabulary(
@@ -78,7 +81,7 @@ def choose_vocabulary(
     find: Callable[[str], int | None],
     specials: Sequence[str],
 ) -> Vocabulary:
-    """Settle BOS, EOS and pad: the recipe's word, else what the tokenizer's files have `declared`."""
+    """BOS, EOS and pad are what the recipe names, or else what the tokenizer's files have `declared`."""
 
     def choose(role: str, wanted: str | bool | None) -> int | None:
         if wanted is False:
@@ -116,9 +119,9 @@ def wrap_ids(flat: np.ndarray, lengths: np.ndarray, bos: int | None, eos: int | 
         return flat, offsets
     ids = np.empty(offsets[-1], flat.dtype)
     is_text = np.ones(len(ids), bool)
-    for token, places in ((bos, offsets[:-1]), (eos, offsets[1:] - 1)):
+    for token, positions in ((bos, offsets[:-1]), (eos, offsets[1:] - 1)):
         if token is not None:
-            ids[places] = token
-            is_text[places] = False
+            ids[positions] = token
+            is_text[positions] = False
     ids[is_text] = flat
     return ids, offsets

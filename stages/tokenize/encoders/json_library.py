@@ -1,4 +1,4 @@
-"""One face for `tokenizers` 0.23 and 1.0, each by its fastest path."""
+"""One interface to `tokenizers` 0.23 and 1.0, which calls each in its fastest way."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -9,9 +9,9 @@ from stages.errors import require
 
 
 class Library:
-    def __init__(self, layout_json: str) -> None:
+    def __init__(self, definition_json: str) -> None:
         tokenizers = require("tokenizers", extra="hf", purpose="A tokenizer.json")
-        self.tokenizer = tokenizers.Tokenizer.from_str(layout_json)
+        self.tokenizer = tokenizers.Tokenizer.from_str(definition_json)
         self._compiled = hasattr(self.tokenizer, "compile")
         if self._compiled:
             # The caller has a worker on each core, and they do better alone than by sharing the library's pool.
@@ -19,7 +19,7 @@ class Library:
             self.tokenizer = self.tokenizer.compile()
 
     def encode(self, texts: Sequence[str], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        """The texts' ids end to end, and how many each has."""
+        """The ids end to end (dtype[tokens]), and how many each text has (int64[texts])."""
         if self._compiled:
             encodings = self.tokenizer.encode_batch(texts, add_special_tokens=False)
             rows = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]

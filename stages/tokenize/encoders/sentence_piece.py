@@ -100,8 +100,8 @@ class SentencePieceEncoder(Encoder):
 
 def _merge_unknown_runs(ids: np.ndarray, offsets: np.ndarray, unknown: int) -> tuple[np.ndarray, np.ndarray]:
     """Keep one id of each run of unknown characters in a text, as SentencePiece does. Gives the texts' new lengths."""
-    places = np.flatnonzero(ids == unknown)
-    repeats = np.setdiff1d(places[1:][np.diff(places) == 1], offsets)
+    positions = np.flatnonzero(ids == unknown)
+    repeats = np.setdiff1d(positions[1:][np.diff(positions) == 1], offsets)
     return np.delete(ids, repeats), np.diff(offsets - np.searchsorted(repeats, offsets))
 
 

@@ -1,9 +1,9 @@
 """Hugging Face tokenizer.json files, through `tokenizers`.
 
 Special tokens are renamed to random aliases, so no text can spell one, while a chat template still can. No id depends
-on the aliases. Where the tokenizer allows, short texts go to the library joined by one more such token, since fetching
-each one's ids apart costs more than encoding it. The library gets about a megabyte at a time, as 0.23 needs a hundred
-times that in memory, and a longer text is cut where that changes no id.
+on the aliases. Where the tokenizer allows, short texts go to the library joined by one more such token (the *joint*),
+since fetching each one's ids apart costs more than encoding it. The library gets about a megabyte at a time, as 0.23
+needs a hundred times that in memory, and a longer text is cut where that changes no id.
 """
 
 import re
@@ -17,7 +17,7 @@ import numpy as np
 
 from stages.errors import InputError, PipelineError
 from stages.native.spans import Spans
-from stages.tokenize.encoders import json_layout
+from stages.tokenize.encoders import json_definition
 from stages.tokenize.encoders.base import ChatFormat, Encoder, choose_vocabulary, wrap_ids
 from stages.tokenize.encoders.json_config import Config, read_config, read_json_object
 from stages.tokenize.encoders.json_library import Library
@@ -33,9 +33,9 @@ _CUT = re.compile(rb"(?<=[^\s])(?:[ \n]|\xe3\x80\x82|\xef\xbc\x8c)")
 
 
 class TokenizerJsonEncoder(Encoder):
-    def __init__(self, spec: TokenizerSpec, layout: json_layout.Layout, config: Config) -> None:
-        ids = json_layout.model_vocabulary(layout)
-        added = {token["content"]: token for token in layout.get("added_tokens") or []}
+    def __init__(self, spec: TokenizerSpec, definition: json_definition.Definition, config: Config) -> None:
+        ids = json_definition.model_vocabulary(definition)
+        added = {token["content"]: token for token in definition.get("added_tokens") or []}
         declared = {role: config.named.get(f"{role}_token") for role in ("bos", "eos", "pad")}
         named = [text for text in (spec.bos, spec.eos) if isinstance(text, str)]  # `pad` changes no id
         flagged = [text for text, token in added.items() if token.get("special")]
@@ -44,7 +44,7 @@ class TokenizerJsonEncoder(Encoder):
             for text in dict.fromkeys([*flagged, *config.others, *config.named.values(), *named])
             if text in ids or text in added
         ]
-        self._unknown = json_layout.unknown_id(layout)
+        self._unknown = json_definition.unknown_id(definition)
 
         # A single character of the model's alphabet has no other spelling, so it keeps its id.
         secret = secrets.token_hex(8)
@@ -52,12 +52,12 @@ class TokenizerJsonEncoder(Encoder):
         aliases = {text: f"\x01{secret}{number:x}\x01" for number, text in enumerate(hidden)}
         self._joint = f"\x01{secret}\x01"
         listed = ids | {text: token["id"] for text, token in added.items()}
-        json_layout.switch_off_extras(layout)
-        json_layout.rename_tokens(
-            layout, aliases | {self._joint: self._joint}, listed | {self._joint: max(listed.values()) + 1}
+        json_definition.switch_off_extras(definition)
+        json_definition.rename_tokens(
+            definition, aliases | {self._joint: self._joint}, listed | {self._joint: max(listed.values()) + 1}
         )
-        self._library = Library(msgspec.json.encode(layout).decode())
-        self._layout = layout
+        self._library = Library(msgspec.json.encode(definition).decode())
+        self._definition = definition
 
         # The library numbers added tokens by itself, whatever the file says.
         self._added = {
@@ -71,9 +71,9 @@ class TokenizerJsonEncoder(Encoder):
         self._spellings = {alias: text for text, alias in aliases.items()}
         self._alias = re.compile(f"\x01{secret}[0-9a-f]+\x01")
         self._joint_id = self._library.tokenizer.token_to_id(self._joint)
-        ignores_position = json_layout.ignores_position(layout)
+        ignores_position = json_definition.ignores_position(definition)
         self._may_join = ignores_position and self._joint_id >= self.vocabulary.size
-        self._may_cut = json_layout.decides_locally(layout)
+        self._may_cut = json_definition.decides_locally(definition)
 
         if config.templates:
             chosen = {"bos_token": "" if spec.bos is False else spec.bos, "eos_token": spec.eos}
@@ -86,13 +86,13 @@ class TokenizerJsonEncoder(Encoder):
             )
 
     def _encode(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
-        parts, firsts = self._cut_long_texts(spans)
-        if len(parts) == len(spans):
-            return self._encode_parts(spans, bos, eos)
-        ids, offsets = self._encode_parts(parts, None, None)
+        segments, firsts = self._cut_long_texts(spans)
+        if len(segments) == len(spans):
+            return self._encode_segments(spans, bos, eos)
+        ids, offsets = self._encode_segments(segments, None, None)
         return wrap_ids(ids, np.add.reduceat(np.diff(offsets), firsts), bos, eos)
 
-    def _encode_parts(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
+    def _encode_segments(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
         ids, offsets = [np.empty(0, self.dtype)], [np.zeros(1, np.int64)]
         for run in _runs(spans, CALL_BYTES):
             texts = spans.select(run)
@@ -133,13 +133,15 @@ class TokenizerJsonEncoder(Encoder):
             ) from None
 
     def _cut_long_texts(self, spans: Spans) -> tuple[Spans, np.ndarray]:
-        """The texts in parts that can be encoded apart, and the number of each text's first part."""
+        """The texts in segments that can be encoded apart, and the number of each text's first segment."""
         long = np.flatnonzero((spans.ends - spans.starts > CALL_BYTES) & self._may_cut)
         cuts = [(text, cut) for text in long for cut in self._cuts(spans.data, spans.starts[text], spans.ends[text])]
-        owners, places = np.array(cuts, np.int64).reshape(-1, 2).T
+        owners, positions = np.array(cuts, np.int64).reshape(-1, 2).T
         numbers = np.arange(len(spans))
-        parts = Spans(spans.data, np.insert(spans.starts, owners + 1, places), np.insert(spans.ends, owners, places))
-        return parts, numbers + np.searchsorted(owners, numbers)
+        segments = Spans(
+            spans.data, np.insert(spans.starts, owners + 1, positions), np.insert(spans.ends, owners, positions)
+        )
+        return segments, numbers + np.searchsorted(owners, numbers)
 
     def _cuts(self, data: np.ndarray, start: int, end: int) -> Iterator[int]:
         view = data.data
@@ -163,7 +165,9 @@ class TokenizerJsonEncoder(Encoder):
         return self._alias.sub(lambda alias: self._spellings[alias[0]], text)
 
     def token_bytes(self) -> list[bytes]:
-        texts = json_layout.piece_bytes(self._layout) | {token: text.encode() for text, token in self._added.items()}
+        texts = json_definition.piece_bytes(self._definition) | {
+            token: text.encode() for text, token in self._added.items()
+        }
         silent = {*self._special, self._unknown}
         return [b"" if token in silent else texts.get(token, b"") for token in range(self.vocabulary.size)]
 
@@ -176,12 +180,12 @@ def _runs(spans: Spans, size: int) -> list[slice]:
 
 
 def load(spec: TokenizerSpec, files: dict[str, Path]) -> Encoder:
-    layout, config = read_json_object(files["tokenizer"]), read_config(files)
+    definition, config = read_json_object(files["tokenizer"]), read_config(files)
     try:
-        return TokenizerJsonEncoder(spec, layout, config)
+        return TokenizerJsonEncoder(spec, definition, config)
     except (PipelineError, MemoryError):
         raise
-    except Exception as error:  # the library raises no narrower class, and a layout can be wrong anywhere
+    except Exception as error:  # the library raises no narrower class, and a definition can be wrong anywhere
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise InputError(
             f"{files['tokenizer']} is not a tokenizer.json that `tokenizers` can load: {cause}.\n"

@@ -19,13 +19,13 @@ UNKNOWN_PENALTY = np.float32(10)
 
 
 class Trie(NamedTuple):
-    symbols: np.ndarray  # by code point
-    base: np.ndarray  # by node
-    parent: np.ndarray  # by node
-    scores: np.ndarray  # float32, by cell; -inf where that prefix is no piece
-    ids: np.ndarray  # by cell
+    symbols: np.ndarray  # [0x110000], by code point
+    base: np.ndarray  # [nodes]
+    parent: np.ndarray  # [nodes]
+    scores: np.ndarray  # float32[nodes * LONGEST], by cell; -inf where that prefix is no piece
+    ids: np.ndarray  # [nodes * LONGEST], by cell
     unknown: int
-    byte_ids: np.ndarray  # by byte value; empty without byte fallback
+    byte_ids: np.ndarray  # [256], by byte value; empty without byte fallback
 
 
 def build_trie(model: ModelFile, dtype: np.dtype) -> Trie | None:
@@ -114,7 +114,8 @@ def _lay_out(
 
 
 def _pack(labels: np.ndarray, firsts: np.ndarray, sizes: np.ndarray, symbol_count: int) -> tuple[np.ndarray, int]:
-    """A base for each family of `labels` such that no two children share a slot, and the count of slots."""
+    """A base for each *family*, the children of one node, such that no two children share a slot; and the count of
+    slots. Family `f` has the symbols `labels[firsts[f]:][:sizes[f]]`."""
     bases = np.empty(len(firsts), np.int64)
     room = 4 * len(labels) + symbol_count
     while not _first_fit(labels, firsts, sizes, room, np.zeros(room + symbol_count, np.uint8), bases):

@@ -1,10 +1,11 @@
 """The Unigram kernel: from UTF-8 straight to the ids that SentencePiece 0.2.3 gives.
 
-A mispredicted branch costs as much as all the other work on a character. So text goes in blocks, which fit the
-first-level cache, through four tight passes: decode the characters, find the longest match at each, run Viterbi with
-the open offers in vector registers, and trace the best path back. A block holds many short texts, or a *part* of a
-long one. A long text is traced whenever a part ends where no piece crosses, so it needs little memory beyond its ids;
-if that never happens, 4 bytes a character. Indices are unsigned, which spares numba's test for negative ones.
+A mispredicted branch costs as much as all the other work on a character. So text goes in blocks, which fit the first-
+level cache, through four tight passes: decode the characters, find the longest match at each, run Viterbi with the open
+offers in vector registers, and trace the best path back. A block holds many short texts, or a *segment* of a long one.
+A long text is traced whenever a segment ends where no piece crosses, so it needs little memory beyond its ids; if that
+never happens, 4 bytes a character. An *offer* is the score of a path that ends some characters ahead. Indices are
+unsigned, which spares numba's test for negative ones.
 """
 
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from stages.native.simd_floats import WIDTH, add, first, load, shift, spread, st
 from stages.native.spans import Spans, read_only
 from stages.tokenize.encoders.trie import LONGEST, Trie
 
-BLOCK = uint64(2048)  # a block closes at this many characters, and a part at this many bytes
+BLOCK = uint64(2048)  # a block closes at this many characters, and a segment at this many bytes
 LOOKAHEAD = uint64(4 * LONGEST)  # bytes that surely hold the rest of a piece
 RESCALE_AT = float32(100_000)
 NO_OFFER = float32(-np.inf)
@@ -34,8 +35,8 @@ class Scratch(NamedTuple):
     deepest: np.ndarray  # the deepest node that matches at each
     live_at: np.ndarray  # the positions whose match may still grow
     live_node: np.ndarray  # and the node that each has reached
-    part_end: np.ndarray  # where each part ends in `text`
-    offers: np.ndarray  # between parts: the best offer so far for each of the next LONGEST ends
+    segment_end: np.ndarray  # where each segment ends in `text`
+    offers: np.ndarray  # between segments: the best offer so far for each of the next LONGEST ends
     cells: np.ndarray  # and the cell that made it
     winners: np.ndarray  # the cell that won each end, for the characters not yet traced
 
@@ -78,20 +79,20 @@ def _encode(
     out, held, traced, best = ZERO, ZERO, at, float32(0)  # ids written, winners held, and the byte that those start at
     while number < len(starts):
         resumed = at > uint64(starts[number])
-        parts, at, cut = _fill_block(trie, data, starts, ends, number, at, scratch)
-        _match(trie, scratch, uint64(scratch.part_end[parts - 1]))
+        segments, at, cut = _fill_block(trie, data, starts, ends, number, at, scratch)
+        _match(trie, scratch, uint64(scratch.segment_end[segments - 1]))
         low = ZERO
-        for part in range(parts):
-            if part or not resumed:
+        for segment in range(segments):
+            if segment or not resumed:
                 if bos != NO_TOKEN:
                     ids[out] = bos
                     out += ONE
                 traced, best = uint64(starts[number]), float32(0)
                 _close_offers(scratch)
-            high = uint64(scratch.part_end[part])
+            high = uint64(scratch.segment_end[segment])
             best = _viterbi(trie, scratch, low, high, best, held)
             held, low = held + (high - low), high + ONE
-            unfinished = cut and part == parts - 1
+            unfinished = cut and segment == segments - 1
             if unfinished and _has_open_offers(scratch):
                 break
             stop = at if unfinished else uint64(ends[number])
@@ -109,22 +110,22 @@ def _encode(
 def _fill_block(
     trie: Trie, data: np.ndarray, starts: np.ndarray, ends: np.ndarray, number: Index, at: Index, scratch: Scratch
 ) -> tuple[int, Index, bool]:
-    """Decode from byte `at` of text `number`. Gives the count of parts, the next byte, and whether that is mid-text."""
-    count, parts = ZERO, 0
+    """Decode from byte `at` of text `number`. Gives the segments' count, the next byte, and whether it is mid-text."""
+    count, segments = ZERO, 0
     while True:
-        end = uint64(ends[number + parts])
+        end = uint64(ends[number + segments])
         at, count = _decode(trie.symbols, data, at, min(at + BLOCK, end), scratch.text, count)
-        scratch.part_end[parts] = count
-        parts += 1
+        scratch.segment_end[segments] = count
+        segments += 1
         if at < end:
             _, count = _decode(trie.symbols, data, at, min(at + LOOKAHEAD, end), scratch.text, count)
         scratch.text[count] = 0
         count += ONE
-        if at < end or number + parts == len(starts):
-            return parts, at, at < end
-        at = uint64(starts[number + parts])
+        if at < end or number + segments == len(starts):
+            return segments, at, at < end
+        at = uint64(starts[number + segments])
         if count >= BLOCK:
-            return parts, at, False
+            return segments, at, False
 
 
 @inline

@@ -1,28 +1,31 @@
-"""What a parsed tokenizer.json holds, and the edits that make it fit for a corpus. Needs no `tokenizers`."""
+"""Read and edit a tokenizer's *definition*: its tokenizer.json, parsed. Needs no `tokenizers`.
+
+A *piece* is the text of one token, as the model's vocabulary spells it.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-Layout = dict[str, Any]
+Definition = dict[str, Any]
 
 _BYTE_PIECE = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 _FIRST_UNSPACED = "\u2e80"  # from here on come the scripts that put no space between words
 
 
-def model_vocabulary(layout: Layout) -> dict[str, int]:
-    vocab = layout["model"]["vocab"]
+def model_vocabulary(definition: Definition) -> dict[str, int]:
+    vocab = definition["model"]["vocab"]
     return dict(vocab) if isinstance(vocab, dict) else {entry[0]: token for token, entry in enumerate(vocab)}
 
 
-def unknown_id(layout: Layout) -> int | None:
-    model = layout["model"]
+def unknown_id(definition: Definition) -> int | None:
+    model = definition["model"]
     return model["vocab"].get(model.get("unk_token")) if isinstance(model["vocab"], dict) else model.get("unk_id")
 
 
-def steps(layout: Layout, *roles: str) -> Iterator[dict[str, Any]]:
+def steps(definition: Definition, *roles: str) -> Iterator[dict[str, Any]]:
     """The normalizers, pre-tokenizers or the like under `roles`, with sequences flattened."""
-    waiting = [layout.get(role) for role in roles]
+    waiting = [definition.get(role) for role in roles]
     while waiting:
         step = waiting.pop()
         if step and step.get("type") == "Sequence":
@@ -31,33 +34,33 @@ def steps(layout: Layout, *roles: str) -> Iterator[dict[str, Any]]:
             yield step
 
 
-def ignores_position(layout: Layout) -> bool:
+def ignores_position(definition: Definition) -> bool:
     """Whether a text is sure to get the same ids after an added token as at the start of a string."""
-    return all(step.get("type") == "NFC" for step in steps(layout, "normalizer", "piece_normalizer")) and all(
+    return all(step.get("type") == "NFC" for step in steps(definition, "normalizer", "piece_normalizer")) and all(
         step.get("type") in ("ByteLevel", "Split", "Digits", "Punctuation") and not step.get("add_prefix_space")
-        for step in steps(layout, "pre_tokenizer")
+        for step in steps(definition, "pre_tokenizer")
     )
 
 
-def decides_locally(layout: Layout) -> bool:
+def decides_locally(definition: Definition) -> bool:
     """False for a Unigram model that sees a whole text as one word, since its ties depend on all that went before."""
-    return isinstance(layout["model"]["vocab"], dict) or any(
-        step.get("split", True) for step in steps(layout, "pre_tokenizer")
+    return isinstance(definition["model"]["vocab"], dict) or any(
+        step.get("split", True) for step in steps(definition, "pre_tokenizer")
     )
 
 
-def switch_off_extras(layout: Layout) -> None:
-    layout.update(truncation=None, padding=None, post_processor=None)
-    if "dropout" in layout["model"]:
-        layout["model"]["dropout"] = None
+def switch_off_extras(definition: Definition) -> None:
+    definition.update(truncation=None, padding=None, post_processor=None)
+    if "dropout" in definition["model"]:
+        definition["model"]["dropout"] = None
 
 
-def rename_tokens(layout: Layout, aliases: Mapping[str, str], ids: Mapping[str, int]) -> None:
+def rename_tokens(definition: Definition, aliases: Mapping[str, str], ids: Mapping[str, int]) -> None:
     """Give tokens new texts, which are matched whole, so that their old texts are plain text.
 
     The library's own switch for this is not enough: a model whose vocabulary holds `</s>` would still produce it.
     """
-    model = layout["model"]
+    model = definition["model"]
     if isinstance(model["vocab"], dict):
         renamed = aliases.keys() & model["vocab"].keys()
         if model.get("merges"):
@@ -70,11 +73,11 @@ def rename_tokens(layout: Layout, aliases: Mapping[str, str], ids: Mapping[str, 
         for entry in model["vocab"]:
             entry[0] = aliases.get(entry[0], entry[0])
 
-    added = {token["content"]: token for token in layout.get("added_tokens") or []}
+    added = {token["content"]: token for token in definition.get("added_tokens") or []}
     for text, alias in aliases.items():
         token = added.setdefault(text, {"id": ids[text], "lstrip": False, "rstrip": False})
         token.update(content=alias, special=True, normalized=False, single_word=False)
-    layout["added_tokens"] = list(added.values())
+    definition["added_tokens"] = list(added.values())
 
 
 def _drop_merges(model: dict[str, Any], tokens: set[str]) -> None:
@@ -93,10 +96,10 @@ def _drop_merges(model: dict[str, Any], tokens: set[str]) -> None:
         ]
 
 
-def piece_bytes(layout: Layout) -> dict[int, bytes]:
+def piece_bytes(definition: Definition) -> dict[int, bytes]:
     """The text that each id of the model's own vocabulary stands for."""
-    model = layout["model"]
-    used = list(steps(layout, "normalizer", "piece_normalizer", "pre_tokenizer", "decoder"))
+    model = definition["model"]
+    used = list(steps(definition, "normalizer", "piece_normalizer", "pre_tokenizer", "decoder"))
     kinds = {step.get("type") for step in used}
     byte_values = _byte_alphabet() if "ByteLevel" in kinds or model.get("byte_level") else {}
     has_byte_pieces = model.get("byte_fallback") or "ByteFallback" in kinds
@@ -124,7 +127,7 @@ def piece_bytes(layout: Layout) -> dict[int, bytes]:
             piece = piece.replace(meta_space, " ")
         return before + piece.encode() + after
 
-    return {token: text_of(piece) for piece, token in model_vocabulary(layout).items()}
+    return {token: text_of(piece) for piece, token in model_vocabulary(definition).items()}
 
 
 def _byte_alphabet() -> dict[str, int]:
