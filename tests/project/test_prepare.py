@@ -188,10 +188,12 @@ def test_a_rebuild_that_differs_is_not_kept(project, monkeypatch):
     prepare(project)
     clean = snapshot(project)
     shutil.rmtree(project / "artifacts")
-    add = encode._Content.add_sequences
+    add = encode.ShardContent.add_sequences
     with monkeypatch.context() as patch:
         patch.setattr(
-            encode._Content, "add_sequences", lambda self, tokens, offsets: add(self, tokens ^ np.uint16(1), offsets)
+            encode.ShardContent,
+            "add_sequences",
+            lambda self, tokens, offsets: add(self, tokens ^ np.uint16(1), offsets),
         )
         assert "rebuild differs in stage `tokens` of `web`" in cli(project, "prepare", "main", status=1).err
     assert snapshot(project, "artifacts") == {}

@@ -11,7 +11,8 @@ from stages.files.inputs import InputFile
 from stages.tokenize.readers.settings import resolve
 
 if TYPE_CHECKING:
-    from stages.tokenize.stage import Tokenize, TokensRequest
+    from stages.tokenize.request import TokensRequest
+    from stages.tokenize.stage import Tokenize
     from stages.tokenize.tokenizer import TokenizerPin
 
 
@@ -26,8 +27,7 @@ class TokensNode(SourceNode):
         return inputs[self.source].files + inputs[self.source].validation
 
     def request(self, inputs: Inputs, tokenizer: "TokenizerPin | None") -> "TokensRequest":
-        from stages.tokenize.shard_task import ShardRequest
-        from stages.tokenize.stage import TokensRequest
+        from stages.tokenize.request import ShardRequest, TokensRequest
 
         source, read = self.settings, self.settings.read_settings
         requests = [
