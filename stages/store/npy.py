@@ -1,5 +1,8 @@
-"""Flat `.npy` files: written with a header of our own, which no NumPy release can change, and mapped without
-keeping a descriptor, so that an arm may have more shards than the process may have open files."""
+"""Writing and mapping one-dimensional `.npy` files.
+
+The header is our own, so no NumPy release can change a file's bytes. A map keeps no descriptor open, so an arm may
+have more shards than the process may have open files.
+"""
 
 import ctypes
 import hashlib
@@ -18,7 +21,7 @@ from stages.store.pins import Pin
 
 HEADER_BYTES = 128
 _OVERLAP_BYTES = 1 << 22  # a larger array is hashed by one thread while another writes it
-_SETTLED_BYTES = 1 << 23
+_SETTLED_BYTES = 1 << 23  # the least that `write_settling` writes at a time
 _COPY_BYTES = 1 << 16  # a smaller file is read, since a process has only some 65,000 maps
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -76,8 +79,10 @@ class ArrayWriter:
 
 
 def write_settling(path: Path | None, array: np.ndarray, settling: Iterable[int]) -> Pin:
-    """For a little-endian array that `settling` makes final from its end, as a shuffle does. Another thread writes what
-    is final meanwhile, so that only the hash has to wait for the whole. With no path, it only hashes."""
+    """Write a little-endian array while it is made final from its end, as a shuffle does. With no path, only hash it.
+
+    `settling` does that work, and yields each index from which the array is final. Another thread writes meanwhile.
+    """
     head = header(array.dtype, len(array))
 
     def put(start: int, end: int) -> None:

@@ -1,5 +1,11 @@
-"""The typed view of a token shard. A source's tokens and documents are numbered through all its shards in order."""
+"""The typed view of a token shard. A source's tokens and documents are numbered through all its shards in order.
 
+for shard in shards_of(tokens):
+    first_sequence = shard.tokens()[: shard.offsets()[1]]
+    input_number, record = shard.origin(shard.first_document)
+"""
+
+from bisect import bisect_right
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +18,22 @@ from stages.store.views import Tokens
 TOKENS, MASK, OFFSETS, DOCUMENTS, IDS = "tokens.npy", "mask.npy", "offsets.npy", "documents.npy", "ids.npy"
 DOCUMENT = np.dtype(
     [
-        ("record", "<u8"),  # its place in the part, empty and skipped records counted
+        ("record", "<u8"),  # its number in its part of the file, empty and skipped records counted
         ("characters", "<u8"),
         ("sequences_end", "<u8"),
         ("id_end", "<u8"),
         ("digest", "<u8", 2),  # XXH3-128 of its pieces: the high word, then the low
     ]
 )
+
+
+@dataclass(frozen=True)
+class StoredPart:
+    """A part of an input file, as it lies in a shard."""
+
+    input: int  # the number of the file among the source's inputs
+    documents: slice  # numbered in the source
+    first_record: int  # in the file
 
 
 @dataclass(frozen=True)
@@ -53,7 +68,7 @@ class Shard:
         return npy.load(self.folder / DOCUMENTS).view(DOCUMENT)
 
     def document_bounds(self) -> np.ndarray:
-        """Each document's first sequence, and the number of sequences."""
+        """int64[documents + 1]: each document's first sequence, then the number of sequences."""
         return np.append(0, self.documents()["sequences_end"].astype(np.int64))
 
     def id_spans(self) -> Spans:
@@ -63,6 +78,16 @@ class Shard:
     @property
     def document_range(self) -> slice:
         return slice(self.first_document, self.first_document + self.counts["documents"])
+
+    def parts(self) -> list[StoredPart]:
+        """The parts of input files that it holds, in order. Over a source's shards, each part is listed once."""
+        return [StoredPart(self.input, self.document_range, self.first_record)]
+
+    def origin(self, document: int) -> tuple[int, int]:
+        """For a document numbered in the source: its file's number among the inputs, and its record's in that file."""
+        parts = self.parts()
+        part = parts[bisect_right(parts, document, key=lambda part: part.documents.stop)]
+        return part.input, part.first_record + int(self.documents()["record"][document - self.first_document])
 
 
 def shards_of(tokens: Tokens) -> list[Shard]:

@@ -15,11 +15,11 @@ from stages.tokenize.readers.settings import Unit
 class Documents:
     """The records of one batch that have a piece. Document `i` owns `pieces[bounds[i]:bounds[i + 1]]`."""
 
-    rows: np.ndarray  # each document's place in the batch of records
+    rows: np.ndarray  # int64[documents]: the index of each one's record in the batch
     pieces: Spans
-    bounds: np.ndarray
-    characters: np.ndarray
-    digests: np.ndarray  # XXH3-128 of the joined pieces, as rows of a high and a low word
+    bounds: np.ndarray  # int64[documents + 1]
+    characters: np.ndarray  # int64[documents]
+    digests: np.ndarray  # uint64[documents, 2]: XXH3-128 of the joined pieces, high word first
     ids: list[bytes]
 
     def __len__(self) -> int:
@@ -27,6 +27,7 @@ class Documents:
 
 
 def digest_words(digests: list[bytes]) -> np.ndarray:
+    """uint64[digests, 2], from digests of 16 bytes."""
     return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64).reshape(-1, 2)
 
 
@@ -53,13 +54,13 @@ def to_documents(records: Records, unit: Unit) -> Documents:
 
 
 def without_meta_spaces(documents: Documents) -> tuple[Spans, np.ndarray]:
-    """The pieces that hold no U+2581, and the documents' bounds among them."""
+    """The pieces without U+2581, which SentencePiece would decode as a space, and the documents' bounds among them."""
     from stages.tokenize.pieces_kernel import find_meta_spaces
 
     pieces = documents.pieces
-    places = find_meta_spaces(pieces.data)
-    if not len(places):
+    positions = find_meta_spaces(pieces.data)
+    if not len(positions):
         return pieces, documents.bounds
     keep = np.ones(len(pieces), bool)
-    keep[np.searchsorted(pieces.ends, places)] = False
+    keep[np.searchsorted(pieces.ends, positions)] = False
     return pieces.select(keep), np.append(0, np.cumsum(keep))[documents.bounds]

@@ -1,4 +1,4 @@
-"""Splitting and stripping UTF-8 in place of a Python string per paragraph."""
+"""Kernels that split UTF-8 into pieces and strip them, in one pass and with no Python string."""
 
 import numpy as np
 from numba import types
@@ -52,10 +52,13 @@ def _line_end(data: np.ndarray, start: int, end: int) -> int:
 def find_pieces(
     data: np.ndarray, starts: np.ndarray, ends: np.ndarray, bounds: np.ndarray, split: bool, strip: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Copy the pieces out, each followed by LF, so that a record's pieces lie joined as its digest wants them.
+    """Copy the pieces out, each followed by LF, so that a record's pieces lie joined as its digest needs them.
 
-    Returns the copy, where each piece starts in it (and where a next one would), each record's first piece (and the
-    number of pieces), and each record's code points.
+    Record `i` owns the texts `bounds[i]` to `bounds[i + 1]`. With `split`, each line of a text is a piece. Returns:
+      uint8[bytes]        the copy
+      int64[pieces + 1]   where each piece starts in it, then its size
+      int64[records + 1]  each record's first piece, then the number of pieces
+      int64[records]      each record's code points
     """
     joined = np.empty((ends - starts).sum() + len(starts), np.uint8)
     offsets = np.zeros(len(starts) + len(joined) // 64 + 2, np.int64)
@@ -91,12 +94,12 @@ def find_pieces(
 @kernel
 def find_meta_spaces(data: np.ndarray) -> np.ndarray:
     """Where U+2581 starts. Its first byte is rare even in Chinese text, so memchr skips nearly everything."""
-    places = [0][:0]
+    positions = [0][:0]  # an empty list that numba can type
     address, at = u64(data.ctypes.data), 0
     while True:
         found = _memchr(address + u64(at), 0xE2, u64(len(data) - at))
         if not found:
-            return np.array(places, np.int64)
+            return np.array(positions, np.int64)
         at = np.int64(found - address) + 1  # type: ignore[assignment]
         if data[at] == 0x96 and data[at + 1] == 0x81:
-            places.append(at - 1)
+            positions.append(at - 1)

@@ -1,14 +1,20 @@
-"""Raw token files: headerless little-endian uint16. They are cut and stored as shards like any other input, so that
-a run needs nothing but artifacts, and cannot be touched by a later edit of the file."""
+"""Raw token files: headerless little-endian uint16.
+
+They are copied into shards like any other input, so that a run needs only artifacts and no later edit can touch it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from stages.errors import InputError
 from stages.files.inputs import InputFile
+from stages.tokenize.documents import digest_words
+from stages.tokenize.readers.records import Tally
+from stages.tokenize.shard_content import ShardContent
 
 PART_TOKENS = 1 << 25
 _LFS_POINTER = b"version https://git-lfs"
@@ -20,9 +26,6 @@ class RawPart:
     index: int
     last: bool
     progress: float
-
-    def read(self) -> np.ndarray:
-        return np.fromfile(self.path, "<u2", PART_TOKENS, offset=2 * PART_TOKENS * self.index)
 
 
 def cut(file: InputFile) -> Iterator[RawPart]:
@@ -36,3 +39,15 @@ def cut(file: InputFile) -> Iterator[RawPart]:
     count = -(-size // (2 * PART_TOKENS))
     for index in range(count):
         yield RawPart(file.path, index, index == count - 1, (index + 1) / count)
+
+
+def content_of(part: RawPart) -> ShardContent:
+    """The part as one document with one sequence."""
+    tokens = np.fromfile(part.path, "<u2", PART_TOKENS, offset=2 * PART_TOKENS * part.index)
+    digest = xxhash.xxh3_128_digest(tokens.data)
+    content, zero = ShardContent(tokens.dtype), np.zeros(1, np.int64)
+    content.add_documents(zero, zero, digest_words([digest]), [digest.hex().encode()], zero + 1)
+    content.add_sequences(tokens, np.array([0, len(tokens)]))
+    content.counts["largest_id"] = int(tokens.max(initial=0))
+    content.end_part(Tally(records=1))
+    return content

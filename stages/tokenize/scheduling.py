@@ -1,9 +1,9 @@
-"""Running a function on every part of some input files.
+"""Running a function on every part of some input files, on an executor.
 
-Parts are cut by a fixed rule. Who does the cutting is only a matter of speed: a file that is small beside the work
-still to do goes to one worker whole, and any other is cut here so that all workers share it.
+Where parts begin is a fixed rule. Which process finds them affects only speed: a file that is small beside the work
+still to do goes to one worker whole, and a larger one is cut here, so that all workers share it.
 
-A file behind a URL is fetched by whoever cuts it, and its copy is removed once its parts are done.
+A file behind a URL is fetched by the process that cuts it, and the copy is removed once its parts are done.
 """
 
 import secrets
@@ -51,13 +51,14 @@ class FileJob(Generic[R]):
 
 @dataclass(frozen=True)
 class _Task(Generic[R]):
-    number: int
+    number: int  # of the job
     job: FileJob[R]
     part: Any | None  # None for the whole file
     copies: Path  # the folder for fetched files
 
 
 def _run(task: _Task[R]) -> tuple[int, float, list[R]]:
+    """The job's number, the fraction of its file that is now done, and a result for each part."""
     job = task.job.local(task.copies)
     results = [job.function(part) for part in (job.parts() if task.part is None else [task.part])]
     job.file.check_unchanged()
@@ -67,11 +68,11 @@ def _run(task: _Task[R]) -> tuple[int, float, list[R]]:
 
 
 def _tasks(jobs: Sequence[FileJob[R]], workers: int, copies: Path, fetched: dict[int, Path]) -> Iterator[_Task[R]]:
-    """Enters in `fetched` the copies that it makes, by job."""
+    """Records in `fetched`, by job number, the copies that this process makes."""
     total = bytes_left = sum(job.file.pin.size for job in jobs)
     for number, job in enumerate(jobs):
         size = job.file.pin.size
-        if isinstance(job.file, RemoteFile):  # workers download side by side, but here one file waits for another
+        if isinstance(job.file, RemoteFile):  # workers fetch in parallel, but this process one file at a time
             whole = size <= max(_SMALL_OBJECT_BYTES, total // workers)
         else:
             whole = size <= max(_SMALL_FILE_BYTES, bytes_left // (_FILES_PER_WORKER * workers))

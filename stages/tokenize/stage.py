@@ -1,7 +1,7 @@
 """Stage 1, tokenize: input files to shards of token ids.
 
-Each part of each file becomes a shard under a key of its own, and this stage's manifest only lists them. So after a
-crash or an added file only the rest is encoded, and no token is copied.
+A file is cut into parts of about 16 MiB. Each part becomes a shard with a key of its own, and this stage's manifest
+only lists the shards. So after a crash or an added file, only what is missing is encoded, and no token is copied.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,28 +11,14 @@ from typing import Any
 from stages.files.inputs import InputFile
 from stages.stage import Stage, Work
 from stages.store.artifacts import Store
-from stages.store.manifests import Record, ShardEntry, ShardManifest, TokensManifest
+from stages.store.manifests import ShardEntry, ShardManifest, TokensManifest
 from stages.store.views import MANIFEST, Artifact
+from stages.tokenize.request import TokensRequest
 from stages.tokenize.scheduling import FileJob, map_parts
-from stages.tokenize.shard_task import EncodeFile, ShardRequest
+from stages.tokenize.shard_task import EncodeFile
 from stages.tokenize.tokenizer import Tokenizer
 
 ShardsByPart = dict[int, Artifact[ShardManifest]]
-
-
-class TokensRequest(Record, frozen=True, kw_only=True):
-    kinds: list[ShardRequest]  # the distinct ways in which its files are read
-    kind_of_input: list[int] = []  # left out where there is one kind
-    validation_files: int = 0  # so many of the inputs, at the end, were given as `validation`
-
-    @classmethod
-    def of(cls, requests: Sequence[ShardRequest], validation_files: int) -> "TokensRequest":
-        kinds = list({request.read: request for request in requests}.values())
-        numbers = [kinds.index(request) for request in requests] if len(kinds) > 1 else []
-        return cls(kinds=kinds, kind_of_input=numbers, validation_files=validation_files)
-
-    def for_input(self, number: int) -> ShardRequest:
-        return self.kinds[self.kind_of_input[number] if self.kind_of_input else 0]
 
 
 @dataclass
@@ -43,27 +29,27 @@ class Tokenize(Stage[TokensManifest]):
     files: Sequence[InputFile]
     tokenizer: Tokenizer | None
     store: Store
-    finished: Callable[[dict[str, InputFile]], dict[str, ShardsByPart]]  # by each file's key, its good shards
+    finished: Callable[[dict[str, InputFile]], dict[str, ShardsByPart]]  # the whole shards in the store, by file key
 
     def inputs(self) -> list[str]:
         return [file.pin.sha256 for file in self.files]
 
     def build(self, work: Work) -> TokensManifest:
-        encoders = [
+        tasks = [
             EncodeFile(self.request.for_input(number), file, self.tokenizer, self.store, self.revision)
             for number, file in enumerate(self.files)
         ]
-        distinct = {encoder.key: encoder for encoder in encoders}  # equal files share their shards
-        shards = self.finished({key: encoder.file for key, encoder in distinct.items()})
-        pending = [encoder for key, encoder in distinct.items() if not _is_whole(shards[key])]
+        distinct = {task.key: task for task in tasks}  # equal files share their shards
+        shards = self.finished({key: task.file for key, task in distinct.items()})
+        pending = [task for key, task in distinct.items() if not _is_whole(shards[key])]
         jobs = [FileJob(todo.file, todo.request.read, todo, frozenset(shards[todo.key])) for todo in pending]
-        for encoder, built in zip(pending, map_parts(jobs, work), strict=True):
-            shards[encoder.key].update((shard.manifest.part, shard) for shard in built)
+        for task, built in zip(pending, map_parts(jobs, work), strict=True):
+            shards[task.key].update((shard.manifest.part, shard) for shard in built)
 
         entries: list[ShardEntry] = []
         found: list[dict[str, Any]] = []
-        for number, encoder in enumerate(encoders):
-            parts = [shard for _, shard in sorted(shards[encoder.key].items())]
+        for number, task in enumerate(tasks):
+            parts = [shard for _, shard in sorted(shards[task.key].items())]
             entries += [_entry(shard, number) for shard in parts]
             found.append({key: value for shard in reversed(parts) for key, value in shard.manifest.found.items()})
         return TokensManifest(**self.header, files={}, shards=entries, found=found, counts=self._totals(entries))

@@ -1,0 +1,79 @@
+"""A shard while it is in memory. Text, examples and raw tokens each fill one, batch by batch."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from stages.store.artifacts import Draft
+from stages.store.pins import Pin
+from stages.store.shards import DOCUMENT, DOCUMENTS, IDS, MASK, OFFSETS, TOKENS
+from stages.tokenize.readers.records import Tally
+
+_ALWAYS_COUNTED = ("records", "documents", "characters", "sequences", "tokens")
+
+
+class ShardContent:
+    """For each batch call `add_documents` and then `add_sequences`. Once a part is read, call `end_part`.
+
+    Any name may be added to `counts`. It enters the manifest unless it stays 0, and is summed over the source.
+    """
+
+    def __init__(self, dtype: DTypeLike, *, masked: bool = False) -> None:
+        self.counts: Counter[str] = Counter()
+        self.found: list[dict[str, Any]] = []  # for each part, what its reader worked out
+        self._dtype = dtype
+        self._tokens: list[np.ndarray] = []
+        self._masks: list[np.ndarray] | None = [] if masked else None
+        self._offsets: list[np.ndarray] = [np.zeros(1, np.int64)]
+        self._documents: list[np.ndarray] = []
+        self._ids = bytearray()
+
+    def add_documents(
+        self, records: np.ndarray, characters: np.ndarray, digests: np.ndarray, ids: list[bytes], ends: np.ndarray
+    ) -> None:
+        """Each has a row for every document, as in `DOCUMENT`. `ends` counts from the batch's first sequence."""
+        table = np.empty(len(ids), DOCUMENT)
+        table["record"], table["characters"], table["digest"] = records, characters, digests
+        table["sequences_end"] = self.counts["sequences"] + ends
+        table["id_end"] = len(self._ids) + np.cumsum(np.fromiter(map(len, ids), np.int64, len(ids)))
+        self._documents.append(table.view("<u8"))
+        self._ids += b"".join(ids)
+        self.counts.update(documents=len(ids), characters=int(characters.sum()))
+
+    def add_sequences(self, tokens: np.ndarray, offsets: np.ndarray, mask: np.ndarray | None = None) -> None:
+        """`offsets` is int64[sequences + 1], from 0. `mask` is uint8[tokens], and is given if the shard is masked."""
+        self._tokens.append(tokens)
+        self._offsets.append(offsets[1:] + self.counts["tokens"])
+        if self._masks is not None:
+            assert mask is not None
+            self._masks.append(mask)
+        self.counts.update(sequences=len(offsets) - 1, tokens=len(tokens))
+
+    def end_part(self, tally: Tally) -> None:
+        self.counts.update(records=tally.records, skipped_records=tally.skipped)
+        self.found.append(tally.found)
+
+    def manifest_counts(self) -> dict[str, int]:
+        counts = self.counts
+        empty = counts["records"] - counts["skipped_records"] - counts["documents"]
+        nonzero = {name: count for name, count in {**counts, "empty_records": empty}.items() if count}
+        return nonzero | {name: counts[name] for name in _ALWAYS_COUNTED}
+
+    def write(self, draft: Draft) -> dict[str, Pin]:
+        """Write the arrays, and free each as it goes."""
+        arrays: dict[str, tuple[DTypeLike, list[np.ndarray]]] = {
+            TOKENS: (self._dtype, self._tokens),
+            OFFSETS: ("<u8", self._offsets),
+            DOCUMENTS: ("<u8", self._documents),
+            IDS: ("u1", [np.frombuffer(self._ids, np.uint8)]),
+        }
+        if self._masks is not None:
+            arrays[MASK] = ("u1", self._masks)
+        pins = {}
+        for name, (dtype, batches) in arrays.items():
+            whole = np.concatenate([np.empty(0, dtype), *batches], dtype=dtype, casting="unsafe")
+            batches.clear()
+            pins[name] = draft.write(name, whole, bulk=name == TOKENS)
+        return pins
