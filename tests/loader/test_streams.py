@@ -185,7 +185,12 @@ def test_a_raw_holdout_needs_no_tokenizer(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"", "is empty"), (bytes(35), "odd size"), (bytes(32), "needs 17"), (b"version https://git-lfs.", "LFS")],
+    [
+        (b"", "is empty"),
+        (bytes(35), "odd size"),
+        (bytes(32), "needs 17"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "LFS"),
+    ],
 )
 def test_bad_raw_shards(tmp_path, content, message):
     (raw_project(tmp_path, ONE, "context = 16") / "one-1.bin").write_bytes(content)
