@@ -12,12 +12,12 @@ import xxhash
 
 from stages.errors import InputError
 from stages.files.inputs import InputFile
+from stages.files.lfs import refuse_lfs_pointer
 from stages.tokenize.documents import digest_words
 from stages.tokenize.readers.records import Tally
 from stages.tokenize.shard_content import ShardContent
 
 PART_TOKENS = 1 << 25
-_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,7 @@ class RawPart:
 
 def cut(file: InputFile) -> Iterator[RawPart]:
     size = file.pin.size
-    with file.path.open("rb") as stream:
-        if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise InputError(f"{file.name} is a Git LFS pointer, not the data.\nRun `git lfs pull` to fetch the file.")
+    refuse_lfs_pointer(file.path, file.name)
     if not size or size % 2:
         cause = f"has an odd size ({size:,} bytes), so it is no whole file of uint16 tokens" if size else "is empty"
         raise InputError(f"{file.name} {cause}.\nWrite it again, or take it out of the source's `files`.")
