@@ -14,7 +14,7 @@ import pyarrow as pa
 from stages.native.spans import Spans
 from stages.tokenize.readers import fields, parts, shapes, utf8
 from stages.tokenize.readers.columnar import arrays
-from stages.tokenize.readers.fields import Plan
+from stages.tokenize.readers.fields import FieldNames
 from stages.tokenize.readers.json.values import value_of
 from stages.tokenize.readers.parts import BadRecord, File, Part, Row
 from stages.tokenize.readers.records import Records, Tally
@@ -61,7 +61,7 @@ def arrow_errors(file: File, kind: str) -> Iterator[None]:
         ) from None
 
 
-def plan_of(file: File, schema: pa.Schema) -> Plan:
+def plan_of(file: File, schema: pa.Schema) -> FieldNames:
     """The columns to read. What is wrong with a whole column is no bad record, and cannot be skipped."""
     try:
         plan = fields.plan_for(tuple(schema.names), file.settings)
@@ -110,7 +110,7 @@ def read_decoded(part: Part, tally: Tally) -> Iterator[Records]:
         yield from records(part, tally, plan_of(part.file, batches[0].schema), batches)
 
 
-def records(part: Part, tally: Tally, plan: Plan, batches: Iterable[pa.RecordBatch]) -> Iterator[Records]:
+def records(part: Part, tally: Tally, plan: FieldNames, batches: Iterable[pa.RecordBatch]) -> Iterator[Records]:
     limit = part.file.settings.max_record_bytes
     for whole in batches:
         sizes = _row_bytes(whole)
@@ -122,7 +122,7 @@ def records(part: Part, tally: Tally, plan: Plan, batches: Iterable[pa.RecordBat
                 yield from shapes.collect(part, tally, _checked_rows(part, batch, fits))
 
 
-def _text_records(batch: pa.RecordBatch, plan: Plan, tally: Tally) -> Records | None:
+def _text_records(batch: pa.RecordBatch, plan: FieldNames, tally: Tally) -> Records | None:
     if "text" not in plan:
         return None
     column = arrays.plain(batch[plan["text"]])

@@ -7,7 +7,7 @@ import numpy as np
 from stages.native.simd_bytes import LANES
 from stages.native.spans import Spans, read_only
 from stages.tokenize.readers import fields, shapes, utf8
-from stages.tokenize.readers.fields import Plan
+from stages.tokenize.readers.fields import FieldNames
 from stages.tokenize.readers.json import kernel as json_kernel
 from stages.tokenize.readers.parts import BadRecord, Row
 from stages.tokenize.readers.records import Records, Tally
@@ -56,7 +56,7 @@ def fast_records(
     )
 
 
-def _plan_of(row: Row | None, settings: ReadSettings) -> Plan | None:
+def _plan_of(row: Row | None, settings: ReadSettings) -> FieldNames | None:
     """None unless the row is an object with one text field."""
     try:
         plan = fields.plan_for(tuple(row), settings) if isinstance(row, dict) else {}
