@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.init import sizing
 from pipeline.init.excerpt import Excerpt
 from pipeline.init.import_tokenizer import NewTokenizer
-from pipeline.init.sniff_format import Draft
+from pipeline.init.sniff_format import SourceDraft
 from pipeline.observer import Observer
 from stages.errors import InputError
 
@@ -17,7 +17,9 @@ _SHARES = {"chat": Decimal("0.05"), "instruct": Decimal("0.2")}
 
 
 @dataclass(frozen=True)
-class Plan:
+class ArmTables:
+    """The `[defaults]` and `[arms.NAME]` tables of a new recipe, and the comment above the arms."""
+
     defaults: dict[str, Any]
     arms: dict[str, dict[str, Any]]
     comment: str
@@ -39,8 +41,8 @@ def _standard_arms(
                     yield f"{name}-fresh-s{number + 1}", ({"seed": seed} if number else {}) | mix
 
 
-def _add_pools(web: Draft, excerpt: Excerpt, observer: Observer) -> dict[str, float]:
-    """Returns each pool's bytes."""
+def _add_pools(web: SourceDraft, excerpt: Excerpt, observer: Observer) -> dict[str, float]:
+    """Adds `pools` to the draft, and returns the bytes of text in each pool."""
     sizes, probe = sizing.choose_pools(web.source, excerpt)
     pools = {"share": sizing.POOL_SHARE, "divisors": {name: sizing.DIVISORS[name] for name in sizes}}
     web.suggest("pools", pools | ({"probe": probe} if probe else {}), "P1 is 56% of the text; the others nest in it")
@@ -50,20 +52,22 @@ def _add_pools(web: Draft, excerpt: Excerpt, observer: Observer) -> dict[str, fl
 
 
 def plan_arms(
-    drafts: Sequence[Draft],
+    drafts: Sequence[SourceDraft],
     excerpts: dict[str, Excerpt],
     tokenizers: Sequence[NewTokenizer],
     observer: Observer,
     *,
     with_full: bool,
-) -> Plan:
-    """Also gives the `web` draft its pools."""
-    measures = {
-        draft.name: [sizing.measure(draft.name, draft.source, excerpts[draft.name], t.encoder) for t in tokenizers]
+) -> ArmTables:
+    """Chooses the context and the shares from tokenized samples. Also adds `pools` to the `web` draft."""
+    samples = {
+        draft.name: [
+            sizing.tokenize_sample(draft.name, draft.source, excerpts[draft.name], t.encoder) for t in tokenizers
+        ]
         for draft in drafts
     }
-    context = sizing.choose_context([one for each in measures.values() for one in each], tokenizers[0].longest_context)
-    rates = {name: [one.targets_per_byte(context) for one in each] for name, each in measures.items()}
+    context = sizing.choose_context([one for each in samples.values() for one in each], tokenizers[0].longest_context)
+    rates = {name: [one.targets_per_byte(context) for one in each] for name, each in samples.items()}
     for name, rate in rates.items():
         if not min(rate):
             raise InputError(
@@ -76,25 +80,25 @@ def plan_arms(
     web, *others = drafts
     if web.role != "web":
         mix = [{"source": draft.name} for draft in drafts]
-        return Plan(defaults, {f"{names[0]}-full": {"epochs": 1, "mix": mix}}, "All of the data, once per epoch.")
+        return ArmTables(defaults, {f"{names[0]}-full": {"epochs": 1, "mix": mix}}, "All of the data, once per epoch.")
 
     pools = _add_pools(web, excerpts["web"], observer)
-    runs = [size * sizing.DIVISORS[name] for name, size in pools.items()]
-    runs += [sizing.training_bytes(web.source, excerpts["web"])] if with_full else []
-    shared = []
+    run_bytes = [size * sizing.DIVISORS[name] for name, size in pools.items()]
+    run_bytes += [sizing.training_bytes(web.source, excerpts["web"])] if with_full else []
+    quotas = []
     for draft in others:
         targets = min(rates[draft.name]) * sizing.training_bytes(draft.source, excerpts[draft.name])
-        share = sizing.choose_share(_SHARES[draft.role], targets, max(runs) * max(rates["web"]))
-        shared.append({"source": draft.name, "share": share})
+        share = sizing.choose_share(_SHARES[draft.role], targets, max(run_bytes) * max(rates["web"]))
+        quotas.append({"source": draft.name, "share": share})
         if share < _SHARES[draft.role]:
             observer.warn(
                 f"`{draft.name}` is small, so its share is {share:f} and not {_SHARES[draft.role]}: "
                 f"no arm then repeats it more than about {sizing.PASSES} times."
             )
-    arms = {f"{names[0]}-full": {"epochs": 1, "mix": [{"source": "web"}, *shared]}} if with_full else {}
+    arms = {f"{names[0]}-full": {"epochs": 1, "mix": [{"source": "web"}, *quotas]}} if with_full else {}
     comment = (
         "Each web window comes once per epoch. A source with a `share` supplies that share of the targets.\n"
         + "`full` takes all of the web text. " * with_full
         + "`fresh`, `ep5` and `ep20` are equally long, on ever smaller pools."
     )
-    return Plan(defaults, arms | dict(_standard_arms(names, list(pools), shared)), comment)
+    return ArmTables(defaults, arms | dict(_standard_arms(names, list(pools), quotas)), comment)

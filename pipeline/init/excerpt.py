@@ -1,7 +1,7 @@
-"""A bounded, deterministic look at a source through the real readers, to size a recipe and train a tokenizer.
+"""A bounded, deterministic sample of a source through the real readers, to size a recipe and train a tokenizer.
 
 It reads about `READ_BYTES` of text at most, from the starts of files in a fixed shuffled order. Of those documents it
-keeps a few numbers each, and the text of the ones whose ids hash lowest, `room` bytes in all.
+keeps a few numbers each, and up to `max_bytes` of the text of those whose ids hash lowest.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,14 +25,14 @@ from stages.tokenize.readers.records import Example, Records, Tally
 from stages.tokenize.readers.settings import resolve
 
 READ_BYTES = 64 << 20
-_FEWEST_FILES = 8  # that share `READ_BYTES`, where a source has as many
+_FEWEST_FILES = 8  # `READ_BYTES` is spread over at least so many files, if the source has them
 _LINE_CHARACTERS = 1000  # SentencePiece passes over a line of more than 4,192 bytes
 
 _ROW = np.dtype([("validation", "u8"), ("pool", "u8"), ("characters", "i8"), ("bytes", "i8"), ("digest", "V16")])
 
 
-class Kept(NamedTuple):
-    rank: int
+class Document(NamedTuple):
+    rank: int  # a hash of its id
     digest: bytes
     text: bytes  # its pieces, joined by line breaks
     example: Example | None
@@ -40,13 +40,13 @@ class Kept(NamedTuple):
 
 @dataclass(frozen=True)
 class Excerpt:
-    rows: np.ndarray  # a `_ROW` for each document read; `validation` and `pool` are hashes of its id
-    kept: list[Kept]  # by rank, so any first few are a fair sample
-    barred: set[bytes]  # the digests of the documents in validation files and exclusion lists
+    rows: np.ndarray  # _ROW[documents read]; `validation` and `pool` are hashes of its id
+    sample: list[Document]  # by rank, so any first few are a fair sample
+    reserved: set[bytes]  # the digests of the documents in validation files and exclusion lists
     coverage: float  # the share of the files' bytes that was read
 
     def held_out(self, source: Source) -> np.ndarray:
-        """Under a count, the lowest hashes among those read include all of them that the whole source holds out."""
+        """bool[documents read]. Under a count this may mark too many, never too few: unread ones may hash lower."""
         hashes = self.rows["validation"]
         if isinstance(source.validation, float):
             return hashes < np.uint64(int(source.validation * WRAP))
@@ -56,7 +56,7 @@ class Excerpt:
 
 
 def files_of(globs: Sequence[str], root: Path) -> dict[str, Path]:
-    """By name, each once."""
+    """The files that the globs match, by name, each once."""
     names: dict[Path, str] = {}
     for pattern in globs:
         if is_url(expand(pattern)):
@@ -73,14 +73,16 @@ def parts_of(name: str, path: Path, source: Source) -> Iterator[Part]:
     return cut(path, name, resolve(source.read_settings, name))
 
 
-def lowest(documents: Iterable[Kept], room: int) -> list[Kept]:
-    """Those of lowest rank that fill `room` bytes. The last one's text is cut to fit."""
+def first_ranked(documents: Iterable[Document], max_bytes: int) -> list[Document]:
+    """The documents of lowest rank that fill `max_bytes`. The last one's text is cut to fit."""
     chosen = []
     for document in sorted(documents, key=lambda document: document[:2]):
-        if room <= 0:
+        if max_bytes <= 0:
             break
-        chosen.append(document if len(document.text) <= room else document._replace(text=document.text[:room]))
-        room -= len(document.text)
+        chosen.append(
+            document if len(document.text) <= max_bytes else document._replace(text=document.text[:max_bytes])
+        )
+        max_bytes -= len(document.text)
     return chosen
 
 
@@ -88,13 +90,13 @@ def _digests(documents: Documents) -> np.ndarray:
     return documents.digests.view("V16").ravel()
 
 
-class _Reading:
-    def __init__(self, source: Source, room: int) -> None:
+class _Collector:
+    def __init__(self, source: Source, max_bytes: int) -> None:
         self.source = source
-        self.room = room
+        self.max_bytes = max_bytes
         self.labels = source.labels or Labels()
         self.rows = [np.empty(0, _ROW)]
-        self.kept: list[Kept] = []
+        self.sample: list[Document] = []
         self.bytes = 0
         self.pruned_at = 0
 
@@ -113,13 +115,13 @@ class _Reading:
         rows["characters"], rows["bytes"], rows["digest"] = documents.characters, ends - starts, _digests(documents)
         self.rows.append(rows)
         ranks, digests = h("tokenizer", ids).tolist(), rows["digest"].tolist()
-        for place in np.flatnonzero(wanted).tolist():
-            text = pieces.data[starts[place] : ends[place]][: self.room].tobytes()
-            example = records.examples[documents.rows[place]] if records.examples else None
-            self.kept.append(Kept(ranks[place], digests[place], text, example))
+        for number in np.flatnonzero(wanted).tolist():
+            text = pieces.data[starts[number] : ends[number]][: self.max_bytes].tobytes()
+            example = records.examples[documents.rows[number]] if records.examples else None
+            self.sample.append(Document(ranks[number], digests[number], text, example))
         self.bytes += len(pieces.data)
-        if self.bytes - self.pruned_at > self.room:
-            self.kept, self.pruned_at = lowest(self.kept, self.room), self.bytes
+        if self.bytes - self.pruned_at > self.max_bytes:
+            self.sample, self.pruned_at = first_ranked(self.sample, self.max_bytes), self.bytes
 
     def add_files(self, files: dict[str, Path], progress: Callable[[int, int], None]) -> float:
         """Returns the share of their bytes that was read."""
@@ -127,8 +129,8 @@ class _Reading:
         sizes = {name: path.stat().st_size for name, path in files.items()}
         total = unvisited = sum(sizes.values())
         covered = 0.0
-        for place in np.argsort(h("tokenizer", (b"%d" % number for number in range(len(names))))):
-            name, left = names[place], READ_BYTES - self.bytes
+        for number in np.argsort(h("tokenizer", (b"%d" % number for number in range(len(names))))):
+            name, left = names[number], READ_BYTES - self.bytes
             if left <= 0:
                 break
             stop = self.bytes + max(left // _FEWEST_FILES, left * sizes[name] // max(unvisited, 1))
@@ -142,14 +144,14 @@ class _Reading:
         return covered / total if covered else 1.0
 
 
-def read_excerpt(name: str, source: Source, root: Path, room: int, observer: Observer) -> Excerpt:
-    reading = _Reading(source, room)
+def read_excerpt(name: str, source: Source, root: Path, max_bytes: int, observer: Observer) -> Excerpt:
+    collector = _Collector(source, max_bytes)
     try:
         with observer.task(f"reading {name}", "bytes") as progress:
-            coverage = reading.add_files(files_of(source.files, root), progress)
-        if not reading.kept:
+            coverage = collector.add_files(files_of(source.files, root), progress)
+        if not collector.sample:
             raise InputError("its files hold no document with any text.\nCheck the files, `unit` and `text`.")
-        barred = {
+        reserved = {
             digest
             for file in files_of(source.validation_globs + source.exclude, root).items()
             for part in parts_of(*file, source)
@@ -158,21 +160,21 @@ def read_excerpt(name: str, source: Source, root: Path, room: int, observer: Obs
         }
     except InputError as error:
         raise InputError(f"Source `{name}`: {error}") from None
-    return Excerpt(np.concatenate(reading.rows), lowest(reading.kept, room), barred, coverage)
+    return Excerpt(np.concatenate(collector.rows), first_ranked(collector.sample, max_bytes), reserved, coverage)
 
 
-def training_lines(excerpts: Sequence[tuple[Source, Excerpt]], room: int) -> list[str]:
-    """Text of no validation document, nor of a copy of one.
+def training_lines(excerpts: Sequence[tuple[Source, Excerpt]], max_bytes: int) -> list[str]:
+    """Lines to train a tokenizer on, with none from a validation document or a copy of one.
 
     Each line comes once: repeated boilerplate would take up pieces, and slows SentencePiece badly.
     """
-    barred: set[bytes] = set()
+    reserved: set[bytes] = set()
     for source, excerpt in excerpts:
-        barred.update(excerpt.barred, excerpt.rows["digest"][excerpt.held_out(source)].tolist())
-    allowed = (document for _, excerpt in excerpts for document in excerpt.kept if document.digest not in barred)
+        reserved.update(excerpt.reserved, excerpt.rows["digest"][excerpt.held_out(source)].tolist())
+    allowed = (document for _, excerpt in excerpts for document in excerpt.sample if document.digest not in reserved)
     lines = (
         line[start : start + _LINE_CHARACTERS]
-        for document in lowest(allowed, room)
+        for document in first_ranked(allowed, max_bytes)
         for line in document.text.decode(errors="ignore").split("\n")  # a cut may fall inside a character
         for start in range(0, len(line), _LINE_CHARACTERS)
     )

@@ -73,15 +73,15 @@ def _longest_context(files: dict[str, Path]) -> int | None:
 def from_disk(name: str, path: Path, eos: str | None, comment: str = "") -> NewTokenizer:
     files = tokenizer_files(path)
     if "model" in files:
-        place = f"{FOLDER}/{name}.model"
-        copies = {place: path}
+        destination = f"{FOLDER}/{name}.model"
+        copies = {destination: path}
     else:
-        place = f"{FOLDER}/{name}"
-        copies = {f"{place}/{COMPANIONS.get(role, 'tokenizer.json')}": file for role, file in files.items()}
+        destination = f"{FOLDER}/{name}"
+        copies = {f"{destination}/{COMPANIONS.get(role, 'tokenizer.json')}": file for role, file in files.items()}
         eos = eos or _unnamed_eos(files)
     return NewTokenizer(
         name,
-        {"path": place} | ({"eos": eos} if eos else {}),
+        {"path": destination} | ({"eos": eos} if eos else {}),
         {copy: file.read_bytes() for copy, file in copies.items()},
         load_encoder(TokenizerSpec(path=str(path.absolute()), eos=eos)),
         comment,
@@ -90,12 +90,12 @@ def from_disk(name: str, path: Path, eos: str | None, comment: str = "") -> NewT
 
 
 def from_hub(name: str, hub_id: str, eos: str | None) -> NewTokenizer:
-    folder = _download(hub_id)  # which refuses an id that is unfit for a comment
+    folder = _download(hub_id)  # this validates the id, so it is safe in a comment
     return from_disk(name, folder, eos, f"From {hub_id} on the Hugging Face hub, at commit {folder.name[:12]}.")
 
 
 def from_path_or_hub(given: str, eos: str | None) -> NewTokenizer:
-    """Named after the last part of what was given."""
+    """The tokenizer is named after the end of the path or id: `openai-community/gpt2` gives `gpt2`."""
     path = Path(given).expanduser()
     if path.exists():
         whole = path.absolute() if path.is_file() else path.resolve()

@@ -26,20 +26,20 @@ _FOR_GIT = {
 
 
 @dataclass(frozen=True)
-class Made:
+class NewProject:
     root: str
     files: list[str]
     arms: list[str]
 
 
 def _sample_project() -> dict[str, bytes]:
-    """Its tokenizers come ready made, since training gives other bytes with another SentencePiece."""
+    """Its tokenizers are packaged, since another version of SentencePiece would train other bytes."""
     packaged = resources.files("pipeline.init") / "packaged"
     models = {f"manifests/tokenizers/{name}": (packaged / name).read_bytes() for name in ("12k.model", "8k.model")}
     return sample_files() | models | {RECIPE.as_posix(): (packaged / "recipe.toml").read_bytes()}
 
 
-def init(request: Request, ask: Ask | None, observer: Observer) -> Made:
+def init(request: Request, ask: Ask | None, observer: Observer) -> NewProject:
     request.check()
     root = request.root
     refuse_existing(root, [RECIPE.as_posix()], _WAY_OUT)
@@ -52,4 +52,4 @@ def init(request: Request, ask: Ask | None, observer: Observer) -> Made:
             files = own_project(request, ask, Path(scratch), observer)
     files = {name: content for name, content in _FOR_GIT.items() if not os.path.lexists(root / name)} | files
     write_new(root, files, _WAY_OUT)
-    return Made(str(root), list(files), list(tomllib.loads(files[RECIPE.as_posix()].decode())["arms"]))
+    return NewProject(str(root), list(files), list(tomllib.loads(files[RECIPE.as_posix()].decode())["arms"]))

@@ -28,7 +28,7 @@ _QUESTIONS = {
 
 
 def _completed(given: Mapping[str, str], globs: Sequence[str]) -> dict[str, str]:
-    """With the fields that follow from the others. Locks hold no absolute path, so only a glob's end is named."""
+    """`given`, plus the fields that it implies. Locks hold no absolute path, so `source` names only a glob's end."""
     ends = ("/".join(part for part in PurePosixPath(glob).parts[-2:] if part not in ("/", "..")) for glob in globs)
     derived = {"source": f"the files {', '.join(ends)}"}
     if identifier := _SPDX_IDS.get(given.get("license", "").strip().lower()):
@@ -37,8 +37,8 @@ def _completed(given: Mapping[str, str], globs: Sequence[str]) -> dict[str, str]
     return derived | dict(given)
 
 
-def settle_licences(sources: Mapping[str, Source], ask: Ask | None) -> dict[str, dict[str, str]]:
-    """By source. `ask` is None where there is no terminal."""
+def complete_licences(sources: Mapping[str, Source], ask: Ask | None) -> dict[str, dict[str, str]]:
+    """Each source's five fields. Missing ones are asked for, or refused where `ask` is None (no terminal)."""
     settled, missing = {}, set()
     last_answers: dict[str, str] = {}
     for name, source in sources.items():

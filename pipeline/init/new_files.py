@@ -15,7 +15,7 @@ def refuse_existing(root: Path, names: Iterable[str], way_out: str) -> None:
 
 
 def write_new(root: Path, files: Mapping[str, bytes], way_out: str) -> None:
-    """In the order given, so that the file that refers to the others can come last."""
+    """Writes in the order given, so that the file that refers to the others can come last."""
     refuse_existing(root, files, way_out)
     with contextlib.ExitStack() as undo:
         for name, content in files.items():

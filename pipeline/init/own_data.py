@@ -1,21 +1,21 @@
-"""The files of a project on a user's data: its tokenizers, and a recipe that the data can meet."""
+"""The files of a project on a user's data: its tokenizers, and a recipe sized to fit the data."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
 from pipeline.init import sizing
-from pipeline.init.arms import SEEDS, Plan, plan_arms
+from pipeline.init.arms import SEEDS, ArmTables, plan_arms
 from pipeline.init.excerpt import Excerpt, files_of, read_excerpt, training_lines
 from pipeline.init.import_tokenizer import FOLDER, NewTokenizer, from_disk, from_path_or_hub
-from pipeline.init.imports import Mix, read_mix, read_registry, shard_lengths
-from pipeline.init.licences import Ask, settle_licences
+from pipeline.init.licences import Ask, complete_licences
 from pipeline.init.new_files import refuse_existing
-from pipeline.init.places import rebase, widen_folder
+from pipeline.init.registry_and_mix import Mix, read_mix, read_registry, shard_lengths
 from pipeline.init.request import Request
-from pipeline.init.sniff_format import Draft, Role, look
-from pipeline.init.toml_text import table
+from pipeline.init.sniff_format import Role, SourceDraft, sniff
+from pipeline.init.toml_writing import table
 from pipeline.init.unigram import bytes_to_train, train_nearest
+from pipeline.init.user_globs import folder_as_glob, rebase
 from pipeline.observer import Observer
 from pipeline.project.folder import RECIPE
 from pipeline.recipe.reading import read_recipe
@@ -25,28 +25,29 @@ from stages.errors import InputError
 from stages.store.pins import FORMAT
 
 _VOCABULARIES = {"12k": 12288, "8k": 8192}
-_ROOM = bytes_to_train(_VOCABULARIES["12k"])
+_SAMPLE_BYTES = bytes_to_train(_VOCABULARIES["12k"])
 _TINY_BELOW_BYTES = 100_000_000
 
 
-def _declare(request: Request, drafts: Sequence[Draft], ask: Ask | None) -> None:
-    """The licence gate, before a byte of the data is read."""
+def _apply_options(request: Request, drafts: Sequence[SourceDraft], ask: Ask | None) -> None:
+    """Puts `--set` and the licence fields into the drafts. A missing licence is refused before any data is read."""
     settings = request.settings([draft.name for draft in drafts])
     for draft in drafts:
         draft.values |= settings[draft.name]
         files_of(draft.values["files"], draft.base)  # so that nobody answers questions on a mistyped glob
-    licences = settle_licences({draft.name: draft.source for draft in drafts}, ask)
+    licences = complete_licences({draft.name: draft.source for draft in drafts}, ask)
     for draft in drafts:
         draft.values |= licences[draft.name]
 
 
-def _survey(draft: Draft, text_unit: str, observer: Observer) -> Excerpt:
+def _survey(draft: SourceDraft, text_unit: str, observer: Observer) -> Excerpt:
+    """Samples a source, completes its draft, and tells the user what it holds."""
     try:
         try:
-            found = look(draft, text_unit)
+            found = sniff(draft, text_unit)
         except InputError as error:
             raise InputError(f"Source `{draft.name}`: {error}") from None
-        excerpt = read_excerpt(draft.name, draft.source, draft.base, _ROOM, observer)
+        excerpt = read_excerpt(draft.name, draft.source, draft.base, _SAMPLE_BYTES, observer)
     except InputError as error:
         raise InputError(f"{error}\n`init` takes a source's keys as `--set {draft.name}.KEY=VALUE`.") from None
     count, characters = len(excerpt.rows) / excerpt.coverage, excerpt.rows["characters"].sum() / excerpt.coverage
@@ -62,7 +63,7 @@ def _survey(draft: Draft, text_unit: str, observer: Observer) -> Excerpt:
 
 
 def _train(lines: list[str], names: Sequence[str], scratch: Path, observer: Observer) -> list[NewTokenizer]:
-    """With too little text for the first vocabulary, the second shrinks in step."""
+    """Trains one tokenizer for each name. If the text is too small for the first, the next shrinks in proportion."""
     tokenizers, scale = [], 1.0
     for name in names:
         standard = _VOCABULARIES[name]
@@ -79,7 +80,7 @@ def _train(lines: list[str], names: Sequence[str], scratch: Path, observer: Obse
     return tokenizers
 
 
-def _plan_stream(mix: Mix, tokenizers: Sequence[NewTokenizer], observer: Observer) -> tuple[Plan, float]:
+def _plan_stream(mix: Mix, tokenizers: Sequence[NewTokenizer], observer: Observer) -> tuple[ArmTables, float]:
     for draft in mix.drafts:
         check_source(draft.name, draft.source)
     lengths = shard_lengths(mix.drafts)
@@ -94,10 +95,12 @@ def _plan_stream(mix: Mix, tokenizers: Sequence[NewTokenizer], observer: Observe
     defaults = ({"tokenizer": tokenizers[0].name} if tokenizers else {}) | {"context": context, "seed": SEEDS[0]}
     arm = {"draw": "stream", "sampler_version": mix.sampler_version, "mix": entries}
     comment = "Rows are drawn with replacement. To repeat an earlier run's draws, set its `context` and `seed` above."
-    return Plan(defaults, {"mix": arm}, comment), 2 * sum(lengths.values())
+    return ArmTables(defaults, {"mix": arm}, comment), 2 * sum(lengths.values())
 
 
-def _recipe(root: Path, drafts: Sequence[Draft], tokenizers: Sequence[NewTokenizer], plan: Plan, tiny: bool) -> str:
+def _recipe(
+    root: Path, drafts: Sequence[SourceDraft], tokenizers: Sequence[NewTokenizer], plan: ArmTables, tiny: bool
+) -> str:
     blocks = [f"# Written by `pipeline init`. Paths start at the folder that holds manifests/.\nformat = {FORMAT}\n"]
     blocks += [table("tokenizers", new.name, values=new.settings, above=new.comment) for new in tokenizers]
     for draft in drafts:
@@ -113,23 +116,25 @@ def _recipe(root: Path, drafts: Sequence[Draft], tokenizers: Sequence[NewTokeniz
     return "\n".join(blocks)
 
 
-def _drafts(request: Request, mix: Mix | None) -> list[Draft]:
+def _drafts(request: Request, mix: Mix | None) -> list[SourceDraft]:
     if mix:
         return mix.drafts
     if request.registry:
         return read_registry(request.registry, request.datasets, request.licence)
     here = Path.cwd()
     return [
-        Draft(role, cast(Role, role), here, {"files": [widen_folder(glob, here) for glob in globs]} | request.licence)
+        SourceDraft(
+            role, cast(Role, role), here, {"files": [folder_as_glob(glob, here) for glob in globs]} | request.licence
+        )
         for role, globs in request.globs.items()
     ]
 
 
 def own_project(request: Request, ask: Ask | None, scratch: Path, observer: Observer) -> dict[str, bytes]:
-    """By path in the project, with the recipe last."""
+    """The new project's files by path, with the recipe last."""
     mix = read_mix(request.mix, request.licence) if request.mix else None
     drafts = _drafts(request, mix)
-    _declare(request, drafts, ask)
+    _apply_options(request, drafts, ask)
     tokenizers = [from_path_or_hub(request.tokenizer, request.eos)] if request.tokenizer else []
     if mix:
         plan, size = _plan_stream(mix, tokenizers, observer)
@@ -142,7 +147,7 @@ def own_project(request: Request, ask: Ask | None, scratch: Path, observer: Obse
         text_unit = "document" if request.registry or "instruct" in request.globs else "paragraph"
         excerpts = {draft.name: _survey(draft, text_unit, observer) for draft in drafts}
         surveyed = [(draft.source, excerpts[draft.name]) for draft in drafts]
-        tokenizers = tokenizers or _train(training_lines(surveyed, _ROOM), untrained, scratch, observer)
+        tokenizers = tokenizers or _train(training_lines(surveyed, _SAMPLE_BYTES), untrained, scratch, observer)
         plan = plan_arms(drafts, excerpts, tokenizers, observer, with_full=not untrained)
         size = sum(sizing.training_bytes(*pair) for pair in surveyed)
 
@@ -155,7 +160,7 @@ def own_project(request: Request, ask: Ask | None, scratch: Path, observer: Obse
         name: content
         for new in tokenizers
         for name, content in new.files.items()
-        # A tokenizer may be given from the very place that it would be copied to.
+        # A tokenizer may be given from the folder that it would be copied to.
         if not ((request.root / name).is_file() and (request.root / name).read_bytes() == content)
     }
     return files | {RECIPE.as_posix(): recipe}

@@ -52,8 +52,8 @@ class Request:
         """What `--set` gives each source."""
         settings: dict[str, dict[str, Any]] = {name: {} for name in sources}
         for assignment in self.assignments:
-            place, equals, text = assignment.partition("=")
-            name, _, key = place.strip().rpartition(".")
+            target, equals, text = assignment.partition("=")
+            name, _, key = target.strip().rpartition(".")
             if not equals:
                 raise InputError(f"`--set {assignment}` gives no value.\nWrite it like `--set web.encoding=gb18030`.")
             if key not in _SETTABLE:
@@ -66,7 +66,7 @@ class Request:
 
 
 def _value(key: str, text: str) -> Any:
-    """Text needs no quotes, but may have them for TOML's escapes."""
+    """The value of a `--set`. A string needs no quotes, but may have them in order to use TOML's escapes."""
     if key in _NOT_TEXT or text.startswith('"') or (key in ("text", "id") and text.isdecimal()):
         try:
             return tomllib.loads(f"value = {text}")["value"]

@@ -1,6 +1,6 @@
 """The synthetic sample that the checkout holds and a bare `init` writes: 2.5 MB, made in about a second.
 
-It draws from its own SplitMix64 and is not compressed, so no Python or library version has a say in its bytes.
+It draws from its own SplitMix64 and is not compressed, so no Python or library version can change its bytes.
 """
 
 import json
@@ -16,7 +16,7 @@ _WORD = (1 << 64) - 1
 class _Writer:
     def __init__(self, seed: int) -> None:
         self.state = seed
-        self.names: dict[str, str] = {}  # of the document at hand
+        self.names: dict[str, str] = {}  # by kind, for the current document
 
     def below(self, limit: int) -> int:
         x = self.state = (self.state + 0x9E3779B97F4A7C15) & _WORD
@@ -67,7 +67,7 @@ def _json_lines(records: Iterable[object]) -> bytes:
 
 
 def sample_files() -> dict[str, bytes]:
-    """By path in the project."""
+    """The data files, by path in the project."""
     web, chat = _Writer(seed=1), _Writer(seed=2)
     return {
         "data/web.jsonl": _json_lines({"id": f"page-{number}", "text": web.page()} for number in range(3300)),

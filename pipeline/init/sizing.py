@@ -1,4 +1,4 @@
-"""Settings that the data can meet: validation, pools, probe, context and shares, worked out from excerpts."""
+"""Settings sized to fit the data: validation, pools, probe, context and shares, worked out from excerpts."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from decimal import ROUND_DOWN, Decimal
 
 import numpy as np
 
-from pipeline.init.excerpt import Excerpt, lowest
+from pipeline.init.excerpt import Excerpt, first_ranked
 from pipeline.recipe.schema import Source
 from stages.errors import InputError
 from stages.native.spans import Spans
@@ -22,7 +22,7 @@ _MEASURED_BYTES = 1 << 20
 
 
 def choose_validation(excerpt: Excerpt) -> float | int | None:
-    """1% of the documents; a count of about 5% where that might hold out none; nothing from under ten."""
+    """A share of 1% for 2,000 documents or more; else a count of about 5%, at most 20; nothing for under ten."""
     count = len(np.unique(excerpt.rows["validation"]))
     return 0.01 if count >= 2000 else min(20, max(1, count // 20)) if count >= 10 else None
 
@@ -47,12 +47,10 @@ def choose_pools(source: Source, excerpt: Excerpt) -> tuple[dict[str, float], in
 
 
 @dataclass(frozen=True)
-class Measure:
-    """A sample of a source, tokenized."""
-
-    bytes: int
-    offsets: np.ndarray
-    mask: np.ndarray | None  # for examples
+class TokenizedSample:
+    bytes: int  # of text
+    offsets: np.ndarray  # int64[sequences + 1]
+    mask: np.ndarray | None  # uint8[tokens], for examples only
 
     def targets_per_byte(self, context: int) -> float:
         lengths = np.diff(self.offsets)
@@ -62,8 +60,8 @@ class Measure:
         return int(self.mask[(positions > 0) & (positions <= context)].sum()) / self.bytes
 
 
-def measure(name: str, source: Source, excerpt: Excerpt, encoder: Encoder) -> Measure:
-    sample = lowest(excerpt.kept, _MEASURED_BYTES)
+def tokenize_sample(name: str, source: Source, excerpt: Excerpt, encoder: Encoder) -> TokenizedSample:
+    sample = first_ranked(excerpt.sample, _MEASURED_BYTES)
     if source.unit != "example":
         texts = [document.text.decode(errors="ignore") for document in sample]
         pieces = texts if source.unit == "document" else [line for text in texts for line in text.split("\n") if line]
@@ -74,8 +72,10 @@ def measure(name: str, source: Source, excerpt: Excerpt, encoder: Encoder) -> Me
                 f"Every line of `{name}` holds U+2581, so SentencePiece would drop them all.\n"
                 "Give text that is not tokenized yet."
             )
-        return Measure(sum(len(document.text) for document in sample), encoder.encode(Spans.of(pieces))[1], None)
-    sample = excerpt.kept[: len(sample)]  # an example is never cut
+        return TokenizedSample(
+            sum(len(document.text) for document in sample), encoder.encode(Spans.of(pieces))[1], None
+        )
+    sample = excerpt.sample[: len(sample)]  # an example is never cut
     examples = [document.example for document in sample if document.example]
     encoded = encode_examples(encoder, examples, template=source.template, date=source.date)
     if encoded.bad and source.on_error != "skip":
@@ -83,13 +83,13 @@ def measure(name: str, source: Source, excerpt: Excerpt, encoder: Encoder) -> Me
             f"Source `{name}` has an example that cannot be laid out: {encoded.bad[min(encoded.bad)]}.\n"
             "Mend it, or pass over such records with `--set on_error=skip`."
         )
-    return Measure(sum(len(document.text) for document in sample), encoded.offsets, encoded.mask)
+    return TokenizedSample(sum(len(document.text) for document in sample), encoded.offsets, encoded.mask)
 
 
-def choose_context(measures: list[Measure], longest: int | None) -> int:
+def choose_context(samples: list[TokenizedSample], longest: int | None) -> int:
     """The least power of two that fits 99% of each source's examples, or the next if that fits them all."""
     context = CONTEXT
-    for lengths in (np.diff(one.offsets) - 1 for one in measures if one.mask is not None and len(one.mask)):
+    for lengths in (np.diff(one.offsets) - 1 for one in samples if one.mask is not None and len(one.mask)):
         most, every = (1 << (int(n) - 1).bit_length() for n in np.quantile(lengths, [0.99, 1], method="higher"))
         context = max(context, every if every <= 2 * most else most)
     return min(context, longest or context, 1 << 20)

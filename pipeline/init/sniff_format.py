@@ -26,8 +26,8 @@ _UNITS = {
 
 
 @dataclass
-class Draft:
-    """A source on its way into the recipe."""
+class SourceDraft:
+    """A source's table of the recipe, while it is being filled in."""
 
     name: str
     role: Role
@@ -40,7 +40,7 @@ class Draft:
         return settings_from(self.values, Source, f"sources.{self.name}")
 
     def suggest(self, key: str, value: Any, comment: str) -> None:
-        """What the user has set stands."""
+        """Sets a key, unless the user has."""
         if key not in self.values:
             self.values[key], self.comments[key] = value, comment
 
@@ -65,7 +65,7 @@ def _unit(role: Role, found: Description, text_unit: str) -> str:
     return text_unit
 
 
-def _first_text(draft: Draft, name: str, path: Path) -> str:
+def _first_text(draft: SourceDraft, name: str, path: Path) -> str:
     records = next(read(next(parts_of(name, path, draft.source)), Tally()), None)
     return "\n".join(text[:500] for text in records.texts.strings()[:500]) if records else ""
 
@@ -76,7 +76,7 @@ def _is_spaced(text: str) -> bool:
     return spaced >= 10 and 2 * spaced > joined
 
 
-def look(draft: Draft, text_unit: str) -> str:
+def sniff(draft: SourceDraft, text_unit: str) -> str:
     """Fills in the draft, and says in a few words what its files are."""
     files = files_of(draft.values["files"], draft.base)
     for name, path in files.items():

@@ -9,7 +9,7 @@ from pathlib import Path
 from pipeline.init.excerpt import read_excerpt, training_lines
 from pipeline.init.import_tokenizer import FOLDER, from_hub
 from pipeline.init.new_files import refuse_existing, write_new
-from pipeline.init.toml_text import table
+from pipeline.init.toml_writing import table
 from pipeline.init.unigram import bytes_to_train, train_nearest
 from pipeline.observer import Observer
 from pipeline.project.folder import RECIPE, Project
@@ -27,8 +27,8 @@ class Added:
     name: str
     path: str
     vocab_size: int
-    recipe_lines: str  # that declare it
-    recipe: str  # `added`: they were appended; `declared`: it has them; `missing`: they are for the user to add
+    recipe_lines: str  # the table that declares it
+    recipe: str  # `added`: the table was appended; `declared`: it was there; `missing`: the user must add it
 
 
 def _check_name(name: str) -> None:
@@ -54,7 +54,7 @@ def _declare(project: Project, name: str, settings: dict[str, str], vocab_size: 
 
 
 def _text_sources(project: Project, names: Sequence[str]) -> dict[str, Source]:
-    """Unless named: those that an arm trains on, or all while there is no arm."""
+    """The sources named; else those that an arm trains on; else, with no arm yet, all."""
     recipe = project.recipe
     mixed = [entry.source for arm in recipe.arms.values() for entry in arm.mix]
     sources = {}
@@ -76,14 +76,18 @@ def _text_sources(project: Project, names: Sequence[str]) -> dict[str, Source]:
 def train_tokenizer(project: Project, name: str, size: int, source_names: Sequence[str], observer: Observer) -> Added:
     _check_name(name)
     declared = project.recipe.tokenizers.get(name)
-    place = declared.path if declared else f"{FOLDER}/{name}.model"
-    refuse_existing(project.root, [expand(place)], _WAY_OUT)
-    if place.lower().endswith(".json"):
-        raise InputError(f"The recipe has `{name}` as {place}, which is no SentencePiece model.\nChoose another name.")
+    destination = declared.path if declared else f"{FOLDER}/{name}.model"
+    refuse_existing(project.root, [expand(destination)], _WAY_OUT)
+    if destination.lower().endswith(".json"):
+        raise InputError(
+            f"The recipe has `{name}` as {destination}, which is no SentencePiece model.\nChoose another name."
+        )
     sources = _text_sources(project, source_names)
-    room = bytes_to_train(size)
-    excerpts = [(source, read_excerpt(key, source, project.root, room, observer)) for key, source in sources.items()]
-    lines = training_lines(excerpts, room)
+    max_bytes = bytes_to_train(size)
+    excerpts = [
+        (source, read_excerpt(key, source, project.root, max_bytes, observer)) for key, source in sources.items()
+    ]
+    lines = training_lines(excerpts, max_bytes)
     observer.note(f"Training on {sum(map(len, lines)):,} characters of {', '.join(sources)}.")
     with observer.task(f"training {name}", "pieces"):
         model = train_nearest(lines, size)
@@ -97,8 +101,8 @@ def train_tokenizer(project: Project, name: str, size: int, source_names: Sequen
             f"The text's characters, the bytes and the special tokens alone take {model.size} pieces.\n"
             "Give a `--vocab-size` well above that."
         )
-    write_new(project.root, {expand(place): model.content}, _WAY_OUT)
-    return _declare(project, name, {"path": place}, size)
+    write_new(project.root, {expand(destination): model.content}, _WAY_OUT)
+    return _declare(project, name, {"path": destination}, size)
 
 
 def add_tokenizer(project: Project, name: str, hub_id: str, eos: str | None) -> Added:

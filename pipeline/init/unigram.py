@@ -28,7 +28,7 @@ def _train(lines: Sequence[str], size: int) -> bytes:
     """Text and model stay in memory, or SentencePiece would save their paths in the model."""
     # Fewer candidates, pruned faster, save over half of the time. On little text they could leave too few pieces.
     is_large = sum(len(line.encode()) for line in lines) > _LARGE_BYTES
-    haste: dict[str, Any] = (
+    faster: dict[str, Any] = (
         {"seed_sentencepiece_size": max(8 * size, 100_000), "shrinking_factor": 0.6} if is_large else {}
     )
     model = io.BytesIO()
@@ -48,7 +48,7 @@ def _train(lines: Sequence[str], size: int) -> bytes:
         eos_id=3,
         num_threads=_THREADS,
         minloglevel=2,
-        **haste,
+        **faster,
     )
     return model.getvalue()
 

@@ -99,7 +99,7 @@ def test_a_large_source_is_read_and_kept_in_part(tmp_path, monkeypatch):
     assert len(found.rows) / found.coverage == pytest.approx(400, rel=0.05)
     assert 0 < sum(map(len, lines)) <= 900
     held_out = sorted(range(400), key=lambda n: validation_hash(str(n)))[:100]
-    whole = {document.text.decode() for document in found.kept[:-1]}  # the last one is cut
+    whole = {document.text.decode() for document in found.sample[:-1]}  # the last one is cut
     assert not whole.intersection(lines) & {f"text {n}" for n in held_out}
 
 

@@ -25,7 +25,7 @@ RECENT_TURNS = 16  # assistant turns that a shorter dialogue keeps
 
 
 @dataclass(frozen=True)
-class Part:
+class Segment:
     """A stretch of an example that is encoded by itself."""
 
     text: str
@@ -51,7 +51,7 @@ class ChatLayout:
         self._longest = max(map(len, chat.added), default=0)
         self._generation_prompt, self._end_of_turn = self._probe()
 
-    def parts(self, messages: list[Message], tools: list[Any] | None) -> list[Part]:
+    def segments(self, messages: list[Message], tools: list[Any] | None) -> list[Segment]:
         messages, tools = self._escape(messages), self._escape(tools)
         anchored, owners = _add_anchors(messages)
         text = self._template.render(messages, tools)
@@ -62,16 +62,16 @@ class ChatLayout:
         if whole.text != text:
             raise BadExample("the chat template rewrites its turns beyond recognition")
 
-        places: dict[int, list[int]] = {}
+        positions: dict[int, list[int]] = {}
         for number, (turn, _) in enumerate(owners):
-            places.setdefault(turn, []).append(whole.anchors[number])
+            positions.setdefault(turn, []).append(whole.anchors[number])
         turns = [turn for turn, message in enumerate(messages) if message["role"] == "assistant"]
         edges = [0]
         for rank, turn in enumerate(turns):
             before = anchored[:turn]
-            if rank > RECENT_TURNS and any(other in places for other in range(turns[rank - RECENT_TURNS], turn)):
+            if rank > RECENT_TURNS and any(other in positions for other in range(turns[rank - RECENT_TURNS], turn)):
                 before = anchored[: turns[0]] + anchored[turns[rank - RECENT_TURNS] : turn]
-            own = places.get(turn, [])
+            own = positions.get(turn, [])
             start = max(edges[-1], self._start(whole, before, tools, messages[turn]["content"], own))
             through = whole if turn == len(messages) - 1 else self._render([*before, anchored[turn]], tools)
             end = self._end(whole, through, max([start, *own]))
@@ -129,13 +129,13 @@ class ChatLayout:
         return prompted[_shared_length(asked, prompted) :], token[0] if token else None
 
     def _render(self, messages: list[Message], tools: Any, *, generation_prompt: bool = False) -> _Rendered:
-        pieces = _ANCHOR.split(self._template.render(messages, tools, generation_prompt=generation_prompt))
+        texts = _ANCHOR.split(self._template.render(messages, tools, generation_prompt=generation_prompt))
         anchors: dict[int, int] = {}
-        place = 0
-        for piece, number in zip(pieces[::2], pieces[1::2], strict=False):
-            place += len(piece)
-            anchors.setdefault(int(number), place)
-        return _Rendered("".join(pieces[::2]), anchors)
+        position = 0
+        for text, number in zip(texts[::2], texts[1::2], strict=False):
+            position += len(text)
+            anchors.setdefault(int(number), position)
+        return _Rendered("".join(texts[::2]), anchors)
 
     def _escape(self, value: Any) -> Any:
         """`value`, with a break in each special token that its strings spell or, at their end, begin to spell."""
@@ -145,28 +145,28 @@ class ChatLayout:
             return [self._escape(item) for item in value]
         if not isinstance(value, str):
             return value
-        places = set()
+        positions = set()
         found = self._unsafe.search(value)
         while found:  # one spelling may begin inside another
-            places.add(found.start() + 1)
+            positions.add(found.start() + 1)
             found = self._unsafe.search(value, found.start() + 1)
         end = len(value.rstrip())
-        places.update(at + 1 for at in range(max(0, end - self._longest), end) if value[at:end] in self._openings)
-        return BREAK.join(value[low:high] for low, high in pairwise([0, *sorted(places), len(value)]))
+        positions.update(at + 1 for at in range(max(0, end - self._longest), end) if value[at:end] in self._openings)
+        return BREAK.join(value[low:high] for low, high in pairwise([0, *sorted(positions), len(value)]))
 
-    def _split(self, text: str, edges: list[int]) -> list[Part]:
-        """Cut `text` into parts that alternate between unsupervised and supervised, ready for the encoder."""
-        parts, lead = [], ""
+    def _split(self, text: str, edges: list[int]) -> list[Segment]:
+        """Cut `text` into segments that alternate between unsupervised and supervised, ready for the encoder."""
+        segments, lead = [], ""
         for number, (start, end) in enumerate(pairwise(edges)):
             if start == end:
                 continue
-            pieces = self._special.split(text[start:end])
-            pieces[::2] = [piece.replace(BREAK, "") for piece in pieces[::2]]
-            pieces[1::2] = [self._chat.aliases[token] for token in pieces[1::2]]
-            parts.append(Part(lead + "".join(pieces), supervised=number % 2 == 1, has_lead=bool(lead)))
+            texts = self._special.split(text[start:end])
+            texts[::2] = [plain.replace(BREAK, "") for plain in texts[::2]]
+            texts[1::2] = [self._chat.aliases[token] for token in texts[1::2]]
+            segments.append(Segment(lead + "".join(texts), supervised=number % 2 == 1, has_lead=bool(lead)))
             # A token may swallow the space after it, and the start of a text may gain one.
-            lead = pieces[-2] if not pieces[-1] and len(pieces) > 1 else self._chat.mid_text
-        return parts
+            lead = texts[-2] if not texts[-1] and len(texts) > 1 else self._chat.mid_text
+        return segments
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:

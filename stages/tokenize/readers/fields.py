@@ -38,8 +38,8 @@ KINDS = (
     (dict, "an object"),
 )
 
-# For each part of a shape (`text`, `id`, `messages`, ...), the record's own name for it. Never changed once made.
-Plan = dict[str, str]
+# For each field of a shape, the record's own name for it: {"text": "Text", "id": "id"}. Shared, so never changed.
+FieldNames = dict[str, str]
 
 
 def fold(name: str) -> str:
@@ -98,7 +98,7 @@ def id_field(settings: ReadSettings) -> str:
     return "id" if settings.id is None else str(settings.id)
 
 
-def match(shapes: Iterable[Shape], keys: Collection[str], text: str | int | None = None) -> Plan | None:
+def match(shapes: Iterable[Shape], keys: Collection[str], text: str | int | None = None) -> FieldNames | None:
     """The fields of the first of these shapes that the keys complete."""
     for shape in shapes:
         choices = SHAPES[shape] if text is None or shape == "instruction" else SHAPES[shape][:1]
@@ -115,12 +115,12 @@ def shape_of(keys: Collection[str]) -> Shape | None:
     return next((shape for shape in SHAPES if match([shape], keys)), None)
 
 
-def plan_for(keys: tuple[str, ...], settings: ReadSettings) -> Plan:
+def plan_for(keys: tuple[str, ...], settings: ReadSettings) -> FieldNames:
     """Which of a record's fields are read. Records nearly always repeat their keys, so small sets are remembered."""
     return (_remembered_plan if len(keys) <= 200 else _plan)(keys, settings)
 
 
-def _plan(keys: tuple[str, ...], settings: ReadSettings) -> Plan:
+def _plan(keys: tuple[str, ...], settings: ReadSettings) -> FieldNames:
     shapes = SHAPES_OF_UNIT[settings.unit]
     if settings.text is not None:  # under `example` it names the prompt if a response stands beside it
         shapes = shapes[::-1]

@@ -32,9 +32,9 @@ class Records:
     A text record owns one text, or none if it is null. A dialogue owns one for each turn, and an instruction two.
     """
 
-    numbers: np.ndarray  # int64: each record's place in its part, from 0, skipped records counted
+    numbers: np.ndarray  # int64[records]: each one's number in its part, from 0, skipped records counted
     texts: Spans
-    bounds: np.ndarray  # int64, one more than there are records
+    bounds: np.ndarray  # int64[records + 1]
     ids: Spans  # one for each record, and empty where it has none
     examples: list[Example] | None = None  # one for each record, under `unit = "example"`
 

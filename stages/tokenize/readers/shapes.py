@@ -9,7 +9,7 @@ import numpy as np
 from stages.native.spans import Spans
 from stages.tokenize.readers import fields, parts
 from stages.tokenize.readers.dialogues import dialogue
-from stages.tokenize.readers.fields import Plan, kind_of
+from stages.tokenize.readers.fields import FieldNames, kind_of
 from stages.tokenize.readers.parts import BadRecord, Part, Row
 from stages.tokenize.readers.records import Dialogue, Example, Instruction, Records, Tally
 from stages.tokenize.readers.settings import ReadSettings
@@ -21,7 +21,7 @@ class Record(NamedTuple):
     texts: list[bytes]
     id: bytes
     example: Example | None
-    plan: Plan
+    plan: FieldNames
 
 
 def collect(part: Part, tally: Tally, rows: Iterable[Row]) -> Iterator[Records]:
@@ -56,7 +56,7 @@ def reject(part: Part, tally: Tally, number: int, cause: BadRecord) -> None:
     tally.skipped += 1
 
 
-def note_fields(tally: Tally, plan: Plan) -> None:
+def note_fields(tally: Tally, plan: FieldNames) -> None:
     """The manifest names the fields of a part's first good record."""
     tally.found.setdefault("fields", dict(plan))
 
@@ -68,7 +68,7 @@ def interpret(row: Row, settings: ReadSettings) -> Record:
     if isinstance(row, list):
         if settings.unit not in ("turn", "example"):
             raise BadRecord(fields.wrong_shape("dialogue", settings))
-        plan: Plan = {}
+        plan: FieldNames = {}
         identity = ""
         texts, example = dialogue(row, None, settings.unit)
     else:
@@ -84,7 +84,7 @@ def interpret(row: Row, settings: ReadSettings) -> Record:
         raise BadRecord(f"the text holds a lone surrogate, \\u{surrogate:04x}, which is half of a character") from None
 
 
-def _plan(row: dict[str, Any], settings: ReadSettings) -> Plan:
+def _plan(row: dict[str, Any], settings: ReadSettings) -> FieldNames:
     try:
         return fields.plan_for(tuple(row), settings)
     except BadRecord as cause:
@@ -96,7 +96,7 @@ def _plan(row: dict[str, Any], settings: ReadSettings) -> Plan:
         raise
 
 
-def _content(row: dict[str, Any], plan: Plan, settings: ReadSettings) -> tuple[list[str], Example | None]:
+def _content(row: dict[str, Any], plan: FieldNames, settings: ReadSettings) -> tuple[list[str], Example | None]:
     if "text" in plan:
         return ([] if row[plan["text"]] is None else [_string(row, plan["text"])]), None
     if (key := plan.get("messages", plan.get("conversations"))) is not None:

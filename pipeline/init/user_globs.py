@@ -9,8 +9,11 @@ from pipeline.recipe.globs import expand, split_prefix
 from stages.tokenize.readers.settings import COMPRESSION_EXTENSIONS, ReadSettings, resolve
 
 
-def widen_folder(pattern: str, base: Path) -> str:
-    """A folder stands for its files of the kind that holds the most bytes, so a README beside them is left out."""
+def folder_as_glob(pattern: str, base: Path) -> str:
+    """For a folder, a glob for the extension that holds the most bytes, so that a README is left out.
+
+    `data` may become `data/**/*.jsonl.gz`. Any other pattern is returned as it is.
+    """
     folder = base / expand(pattern)
     if not folder.is_dir():
         return pattern
@@ -33,11 +36,11 @@ def rebase(pattern: str, base: Path, root: Path) -> str:
         return pattern
     prefix, rest = split_prefix(pattern)
     folder, root = base.resolve() / prefix, root.resolve()
-    if ".." in folder.parts:  # which may step out of a link
+    if ".." in folder.parts:  # after a symbolic link, `..` cannot be cancelled as text
         folder = folder.resolve()
     if os.path.isabs(pattern) and not folder.is_relative_to(root):
         return pattern
-    way = os.path.relpath(folder, root)
-    if way == ".":
+    relative = os.path.relpath(folder, root)
+    if relative == ".":
         return f"./{rest}" if rest.startswith("~") else rest
-    return f"{way}/{rest}" if (base / pattern).is_file() else f"{glob.escape(way)}/{rest}"
+    return f"{relative}/{rest}" if (base / pattern).is_file() else f"{glob.escape(relative)}/{rest}"

@@ -10,11 +10,12 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from pipeline.init.sniff_format import Draft
+from pipeline.init.sniff_format import SourceDraft
 from pipeline.recipe.globs import AbsentError, match
 from pipeline.recipe.rules import check_licence
 from pipeline.recipe.schema import LICENCE_KEYS
 from stages.errors import InputError, nearest
+from stages.files.lfs import refuse_lfs_pointer
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -52,7 +53,7 @@ class _Mix(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Mix:
-    drafts: list[Draft]
+    drafts: list[SourceDraft]
     weights: list[float]
     sampler_version: int
 
@@ -86,7 +87,7 @@ def _base(file: Path, globs: Sequence[str]) -> Path:
     return file.parent
 
 
-def read_registry(path: Path, ids: Sequence[str], fallback: dict[str, str]) -> list[Draft]:
+def read_registry(path: Path, ids: Sequence[str], fallback: dict[str, str]) -> list[SourceDraft]:
     """`fallback` has licence fields for the datasets that lack them."""
     path = path.absolute()
     datasets: dict[str, _Dataset] = {}
@@ -100,7 +101,7 @@ def read_registry(path: Path, ids: Sequence[str], fallback: dict[str, str]) -> l
         if name not in datasets:
             raise InputError(f"{path} declares no dataset `{name}`, so it is refused. {nearest(name, datasets)}")
         dataset = datasets[name]
-        draft = Draft(name, "dataset", path.parent, {"files": [dataset.path]} | fallback | dataset.licence)
+        draft = SourceDraft(name, "dataset", path.parent, {"files": [dataset.path]} | fallback | dataset.licence)
         try:
             check_licence(name, draft.source)
         except InputError as error:
@@ -124,23 +125,23 @@ def read_mix(path: Path, fallback: dict[str, str]) -> Mix:
         if not globs:
             raise InputError(f"{path}: `{name}` has no files.\nList them, or remove the source.")
         values = {"files": globs, "unit": "tokens"} | fallback | shards.licence
-        drafts.append(Draft(name, "dataset", _base(path, globs), values))
+        drafts.append(SourceDraft(name, "dataset", _base(path, globs), values))
     return Mix(drafts, [shards.weight for shards in mix.sources.values()], mix.sampler_version)
 
 
-def shard_lengths(drafts: Sequence[Draft]) -> dict[str, int]:
-    """Each shard's tokens, by path."""
+def shard_lengths(drafts: Sequence[SourceDraft]) -> dict[str, int]:
+    """The number of tokens in each shard, by path."""
     lengths: dict[str, int] = {}
     for draft in drafts:
         for file in (file for glob in draft.values["files"] for file in match(glob, draft.base).values()):
-            place, size = os.path.abspath(file), file.stat().st_size
-            if place in lengths:
-                raise InputError(f"The shard {place} is matched twice, which would double its weight.\nList it once.")
-            with file.open("rb") as stream:
-                if stream.read(23) == b"version https://git-lfs":
-                    raise InputError(f"{place} is a Git LFS pointer, not the data.\nFetch it with `git lfs pull`.")
+            absolute, size = os.path.abspath(file), file.stat().st_size
+            if absolute in lengths:
+                raise InputError(
+                    f"The shard {absolute} is matched twice, which would double its weight.\nList it once."
+                )
+            refuse_lfs_pointer(file, absolute)
             if size % 2 or size < 6:
                 cause = "has an odd size, so it is no file of uint16 tokens" if size % 2 else "is too short for a row"
-                raise InputError(f"{place} ({size:,} bytes) {cause}.\nWrite it again, or take it out of the mix.")
-            lengths[place] = size // 2
+                raise InputError(f"{absolute} ({size:,} bytes) {cause}.\nWrite it again, or take it out of the mix.")
+            lengths[absolute] = size // 2
     return lengths
