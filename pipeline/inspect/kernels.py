@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from stages.epochs.kernels import cropped
 from stages.native.jit import inline, kernel
-from stages.windows.kernels import cropped, size_of
+from stages.windows.kernels import size_of
 
 _NEWLINE = 10
 

@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.kinds.maps.rows import Arm
 from pipeline.project.locked_arm import LockedArm
 from stages.epochs.crop import NO_CROP, Crop
-from stages.epochs.window_ranges import Runs, kept_windows
+from stages.epochs.window_ranges import Ranges, kept_windows
 from stages.tiers.settings import PROBE
 from stages.windows.stage import sizes_of
 
@@ -69,7 +69,7 @@ def positions_of_windows(arm: LockedArm, spans: list[tuple[str, int, int]]) -> I
     return _positions_of(arm, ranges)
 
 
-def kept_by(arm: LockedArm, place: int) -> Runs:
+def kept_by(arm: LockedArm, place: int) -> Ranges:
     entry = arm.declared.arm.mix[place]
     highest = arm.declared.sources[entry.source].max_tier(entry.pool)
     return kept_windows(arm.artifacts.windows(entry.source), arm.artifacts.tiers(entry.source), PROBE, highest)

@@ -11,7 +11,7 @@ from itertools import groupby
 
 import numpy as np
 
-from stages.epochs.window_ranges import Runs
+from stages.epochs.window_ranges import Ranges
 from stages.errors import InputError
 from stages.stage import Stage, Work
 from stages.store.manifests import Record, StreamShard, StreamsManifest
@@ -25,9 +25,9 @@ class StreamsRequest(Record, frozen=True, kw_only=True):
     max_tier: int | None = None  # None for a source that is only evaluated
 
 
-def _runs(shard: Shard, keep: np.ndarray) -> Runs:
+def _runs(shard: Shard, keep: np.ndarray) -> Ranges:
     bounds = shard.offsets()[shard.document_bounds()].astype(np.int64) + shard.first_token
-    return Runs.where(keep[shard.document_range], bounds)
+    return Ranges.where(keep[shard.document_range], bounds)
 
 
 @dataclass
@@ -45,7 +45,7 @@ class JoinStreams(Stage[StreamsManifest]):
     def build(self, work: Work) -> StreamsManifest:
         tiers, max_tier = self.tiers.by_document(), self.request.max_tier
         files = [list(shards) for _, shards in groupby(shards_of(self.tokens), lambda shard: shard.input)]
-        runs = [Runs(np.empty(0, np.int64), np.empty(0, np.int64))]
+        runs = [Ranges(np.empty(0, np.int64), np.empty(0, np.int64))]
         length = 0
 
         def lay_out(keep: np.ndarray, shards: list[Shard]) -> StreamShard:
