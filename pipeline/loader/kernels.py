@@ -12,8 +12,9 @@ import numpy as np
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from stages.epochs.kernels import cropped
 from stages.native.jit import inline, kernel, memcpy, prefetch
-from stages.windows.kernels import cropped, size_of, start_of
+from stages.windows.kernels import size_of, start_of
 
 u64 = np.uint64
 _AHEAD = 8  # pieces
