@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from stages.epochs import quota
 from stages.epochs.crop import Crop
+from stages.epochs.kernels import wins_toss
 from stages.epochs.stage import EntryInput, EntryRequest, EpochsRequest, MapEpochs
 from stages.errors import InputError
 from stages.store.views import view_of
-from stages.windows.kernels import wins_toss
 from tests import oracle
 
 CASES = json.loads(Path(__file__).with_name("maps.json").read_text())["cases"]

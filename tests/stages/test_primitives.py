@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stages.epochs.kernels import mix64
 from stages.errors import MismatchError
 from stages.native.jit import kernel
 from stages.native.primitives import h, shuffle, shuffling
@@ -16,7 +17,6 @@ from stages.native.shuffle_kernel import draw_partners
 from stages.native.spans import Spans
 from stages.store import npy
 from stages.tiers.sha256_kernel import leading_words
-from stages.windows.kernels import mix64
 from tests import oracle
 
 GOLDEN = json.loads(Path(__file__).with_name("primitives.json").read_text(encoding="utf-8"))
