@@ -1,4 +1,5 @@
-"""The crop's settings, and how they reach the kernels."""
+"""The crop takes a random number of tokens off the start of some sequences, anew in each epoch. These are its settings,
+and how they reach the kernels."""
 
 import numpy as np
 
@@ -13,7 +14,8 @@ class Crop(Record, frozen=True, kw_only=True):
     minimum: int
 
     def arguments(self, seed: int, epoch: int) -> tuple[np.uint64, np.uint64, np.uint64]:
-        """`salt`, `below` and `minimum`: a window's bits are `mix64(salt + its number)`."""
+        """`salt`, `below` and `minimum`. A window is cropped if the top 53 bits of `mix64(salt + its number)` are under
+        `below`, and keeps at least `minimum` targets."""
         salt = (seed + epoch * _EPOCH_STEP + G) % WRAP
         return np.uint64(salt), np.uint64(int(self.probability * 2**53)), np.uint64(self.minimum)
 

@@ -1,4 +1,4 @@
-"""Quotas: what each owes after every epoch, and which windows pay it.
+"""A quota is a mix entry with a `share`. Here is how many targets each owes after every epoch, and which windows pay.
 
 A quota walks through shuffled passes over its kept windows and never goes back, so a small budget over a huge
 source costs one shuffle however many phases it has.
@@ -13,7 +13,7 @@ from itertools import accumulate
 import numpy as np
 
 from stages.epochs.crop import Crop, pass_seed
-from stages.epochs.window_ranges import Runs
+from stages.epochs.window_ranges import Ranges
 from stages.native.primitives import shuffle
 from stages.store.manifests import Cursor
 
@@ -53,21 +53,22 @@ class Payment:
 
 @dataclass(frozen=True)
 class Quota:
-    windows: np.ndarray
-    supervised: np.ndarray  # empty unless its windows are examples
-    kept: Runs
+    windows: np.ndarray  # uint64[its source's windows]
+    supervised: np.ndarray  # uint32: each window's targets if they are examples, or else empty
+    kept: Ranges
     seed: int
     crop: Crop
     max_passes: int
 
     def order(self, pass_number: int) -> np.ndarray:
+        """The kept windows' numbers, as this pass takes them."""
         numbers = self.kept.numbers(np.uint32 if len(self.windows) <= 1 << 32 else np.uint64)
         shuffle(numbers, [self.seed, pass_number])
         return numbers
 
     def pay(self, owed: Sequence[int], order_of: Callable[[int], np.ndarray] | None = None) -> list[Payment] | None:
         """A payment for each epoch, or None if they would take from more than `max_passes` passes."""
-        from stages.windows.kernels import take_fitting
+        from stages.epochs.kernels import take_fitting
 
         payments, order = [], None
         supplied = pass_number = position = 0
@@ -95,7 +96,7 @@ class Quota:
 
 
 def largest_budget(quotas: Sequence[tuple[Quota, Share]], too_large: int, epochs: int) -> int:
-    """A budget that can be met while the next cannot. It takes a search, since a crop depends on its epoch."""
+    """A budget that can be met while one target more cannot. It takes a search, since a crop depends on its epoch."""
     # Passes are kept between tries as far as about 4 GiB go.
     orders = [lru_cache(max(1, (1 << 30) // len(quotas) // quota.kept.count()))(quota.order) for quota, _ in quotas]
     low, high = 0, too_large

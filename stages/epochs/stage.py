@@ -1,7 +1,8 @@
 """Stage 4, epoch maps: the joined ids of each epoch's windows, in training order.
 
-First all is planned: the bases' cropped targets, then what each quota takes. Only a plan that can be met is written,
-one task for each epoch. A task holds its map in memory, at 4 bytes a window.
+A base is a mix entry that every epoch uses whole, and a quota is one with a `share`. Joined ids number the windows of
+all entries in one series. The bases' cropped targets are counted first, then what each quota takes, and the maps are
+written only if every quota can be met. One task writes each map, and holds it in memory at 4 bytes a window.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import numpy as np
 
 from stages.epochs.crop import NO_CROP, Crop
 from stages.epochs.quota import Payment, Quota, Share, largest_budget, owed_beside_bases, owed_under_budget
-from stages.epochs.window_ranges import Runs, kept_windows
+from stages.epochs.window_ranges import Ranges, kept_windows
 from stages.errors import InputError
 from stages.native.primitives import shuffling
 from stages.stage import Stage, Work
@@ -50,11 +51,14 @@ class EntryInput:
     tiers: Tiers
     max_passes: int
 
+    def windows_up_to(self, tier: int) -> Ranges:
+        return kept_windows(self.windows, self.tiers, PROBE, tier)
+
 
 @dataclass(frozen=True)
 class _CountTask:
     file: Path
-    runs: Runs
+    ranges: Ranges
     supervised: bool  # whether the file holds each window's targets, and not the windows
     crop: Crop
     seed: int
@@ -62,16 +66,16 @@ class _CountTask:
 
 
 def _count_targets(task: _CountTask) -> np.ndarray:
-    """Uncropped, and then in each epoch."""
-    from stages.windows.kernels import sum_cropped
+    """int64[1 + epochs]: the targets before the crop, then after it in each epoch."""
+    from stages.epochs.kernels import sum_cropped
 
     values, lost = npy.load(task.file), np.zeros(1 + task.epochs, np.int64)
     if task.supervised:
-        return int(values[task.runs.numbers()].sum()) - lost
+        return int(values[task.ranges.numbers()].sum()) - lost
     epochs = range(task.epochs if task.crop.probability else 0)
     salts = np.array([task.crop.arguments(task.seed, epoch)[0] for epoch in epochs], np.uint64)
     _, below, minimum = task.crop.arguments(task.seed, 0)
-    return sum_cropped(values, task.runs.starts, task.runs.ends, salts, below, minimum, lost[1:]) - lost
+    return sum_cropped(values, task.ranges.starts, task.ranges.ends, salts, below, minimum, lost[1:]) - lost
 
 
 @dataclass(frozen=True)
@@ -80,14 +84,14 @@ class _MapTask:
     epoch: int
     seed: int
     dtype: str
-    parts: list[tuple[int, Runs | np.ndarray]]  # window numbers, and what makes them joined ids
+    segments: list[tuple[int, Ranges | np.ndarray]]  # an offset, and the window numbers that it turns into joined ids
 
 
-def _join(parts: Sequence[tuple[int, Runs | np.ndarray]], dtype: str) -> np.ndarray:
-    sizes = [numbers.count() if isinstance(numbers, Runs) else len(numbers) for _, numbers in parts]
+def _join(segments: Sequence[tuple[int, Ranges | np.ndarray]], dtype: str) -> np.ndarray:
+    sizes = [numbers.count() if isinstance(numbers, Ranges) else len(numbers) for _, numbers in segments]
     ids = np.empty(sum(sizes), dtype)
-    for (shift, numbers), size, end in zip(parts, sizes, np.cumsum(sizes), strict=True):
-        if isinstance(numbers, Runs):
+    for (shift, numbers), size, end in zip(segments, sizes, np.cumsum(sizes), strict=True):
+        if isinstance(numbers, Ranges):
             numbers.fill(ids[end - size : end], shift)
         else:
             np.add(numbers, ids.dtype.type(shift), out=ids[end - size : end], dtype=dtype)
@@ -95,7 +99,7 @@ def _join(parts: Sequence[tuple[int, Runs | np.ndarray]], dtype: str) -> np.ndar
 
 
 def _write_map(task: _MapTask) -> Pin:
-    ids = _join(task.parts, task.dtype)
+    ids = _join(task.segments, task.dtype)
     steps = shuffling(ids, [task.seed, _ORDER_LABEL, task.epoch])
     return task.draft.write(EpochMaps.map_name(task.epoch), ids, bulk=True, settling=steps)
 
@@ -112,34 +116,36 @@ class MapEpochs(Stage[EpochsManifest]):
 
     def build(self, work: Work) -> EpochsManifest:
         entries, epochs = self.request.entries, range(self.request.epochs)
-        bases = [place for place, entry in enumerate(entries) if entry.share is None]
-        kept = [self._kept(place) for place in range(len(entries))]
-        counted = [self._targets(place, kept[place], work) for place in range(len(entries))]
-        base_targets = {place: counted[place][1:] for place in bases}
-        payments = self._pay_quotas(kept, [sum(base_targets[place][epoch] for place in bases) for epoch in epochs])
+        bases = [index for index, entry in enumerate(entries) if entry.share is None]
+        kept = [self._kept(index) for index in range(len(entries))]
+        counted = [self._targets(index, kept[index], work) for index in range(len(entries))]
+        base_targets = {index: counted[index][1:] for index in bases}
+        payments = self._pay_quotas(kept, [sum(base_targets[index][epoch] for index in bases) for epoch in epochs])
 
         sizes = [source.windows.manifest.counts["windows"] for source in self.sources]
         joined_order = [*bases, *payments]
-        first_ids = {place: sum(sizes[p] for p in joined_order[:at]) for at, place in enumerate(joined_order)}
-        base_ids, pass_ids = sum(sizes[place] for place in bases), sum(sizes[place] for place in payments)
+        first_ids = {
+            index: sum(sizes[earlier] for earlier in joined_order[:at]) for at, index in enumerate(joined_order)
+        }
+        base_ids, pass_ids = sum(sizes[index] for index in bases), sum(sizes[index] for index in payments)
         passes = {
-            place: max((number + 1 for payment in paid for number, _ in payment.taken), default=0)
-            for place, paid in payments.items()
+            index: max((number + 1 for payment in paid for number, _ in payment.taken), default=0)
+            for index, paid in payments.items()
         }
         dtype = "<u4" if base_ids + pass_ids * max(passes.values(), default=0) <= 1 << 32 else "<u8"
 
         def map_task(epoch: int) -> _MapTask:
-            parts: list[tuple[int, Runs | np.ndarray]] = [(first_ids[place], kept[place]) for place in bases]
-            for place, paid in payments.items():
-                parts += [(first_ids[place] + number * pass_ids, taken) for number, taken in paid[epoch].taken]
-            return _MapTask(work.draft, epoch, self.request.seed, dtype, parts)
+            segments: list[tuple[int, Ranges | np.ndarray]] = [(first_ids[index], kept[index]) for index in bases]
+            for index, paid in payments.items():
+                segments += [(first_ids[index] + number * pass_ids, taken) for number, taken in paid[epoch].taken]
+            return _MapTask(work.draft, epoch, self.request.seed, dtype, segments)
 
         def epoch_record(epoch: int) -> EpochRecord:
             record = EpochRecord(windows=[], targets=[], cursors=[])
-            for place in range(len(entries)):
-                paid = payments[place][epoch] if place in payments else None
-                record.windows.append(sum(len(taken) for _, taken in paid.taken) if paid else kept[place].count())
-                record.targets.append(paid.targets if paid else base_targets[place][epoch])
+            for index in range(len(entries)):
+                paid = payments[index][epoch] if index in payments else None
+                record.windows.append(sum(len(taken) for _, taken in paid.taken) if paid else kept[index].count())
+                record.targets.append(paid.targets if paid else base_targets[index][epoch])
                 record.cursors.append(paid.cursor if paid else None)
             return record
 
@@ -147,57 +153,55 @@ class MapEpochs(Stage[EpochsManifest]):
         total, done = sum(sum(record.windows) for record in records), 0
         if not total:
             raise InputError("Its budget is too small for a single window.\nRaise `targets`.")
-        probe = [
-            (first_ids[p], kept_windows(self.sources[p].windows, self.sources[p].tiers, PROBE, PROBE)) for p in bases
-        ]
+        probe = [(first_ids[index], self.sources[index].windows_up_to(PROBE)) for index in bases]
         files = {EpochMaps.PROBE: work.draft.write(EpochMaps.PROBE, _join(probe, dtype))}
         for epoch, pin in enumerate(work.executor.map(_write_map, map(map_task, epochs))):
             files[EpochMaps.map_name(epoch)] = pin
             done += sum(records[epoch].windows)
             work.progress(done, total)
-        placed = [
+        entry_records = [
             EntryRecord(
-                first_id=first_ids[place],
-                windows=sizes[place],
-                kept_windows=kept[place].count(),
-                kept_targets=counted[place][0],
-                passes=passes.get(place, len(epochs)),
+                first_id=first_ids[index],
+                windows=sizes[index],
+                kept_windows=kept[index].count(),
+                kept_targets=counted[index][0],
+                passes=passes.get(index, len(epochs)),
             )
-            for place in range(len(entries))
+            for index in range(len(entries))
         ]
         counts = {"base_ids": base_ids, "pass_ids": pass_ids, "windows": total}
-        return EpochsManifest(**self.header, counts=counts, files=files, entries=placed, epochs=records)
+        return EpochsManifest(**self.header, counts=counts, files=files, entries=entry_records, epochs=records)
 
-    def _kept(self, place: int) -> Runs:
-        source = self.sources[place]
-        runs = kept_windows(source.windows, source.tiers, PROBE, self.request.entries[place].max_tier)
-        if not runs.count():
+    def _kept(self, index: int) -> Ranges:
+        source = self.sources[index]
+        ranges = source.windows_up_to(self.request.entries[index].max_tier)
+        if not ranges.count():
             raise InputError(
                 f"The mix entry for {source.name} is empty: no window is left in it.\n"
                 "Choose a larger pool, or hold out, filter or drop less."
             )
-        return runs
+        return ranges
 
-    def _targets(self, place: int, kept: Runs, work: Work) -> list[int]:
+    def _targets(self, index: int, kept: Ranges, work: Work) -> list[int]:
         """The kept windows' targets: uncropped, and for a base then in each epoch."""
-        entry, source = self.request.entries[place], self.sources[place]
+        entry, source = self.request.entries[index], self.sources[index]
         file = source.windows.folder / (WindowIndex.TARGETS if source.windows.supervised else WindowIndex.WORDS)
         epochs = self.request.epochs if entry.share is None else 0
         tasks = (
-            _CountTask(file, runs, source.windows.supervised, entry.crop or NO_CROP, entry.seed, epochs)
-            for runs in kept.slices(_WINDOWS_PER_TASK)
+            _CountTask(file, ranges, source.windows.supervised, entry.crop or NO_CROP, entry.seed, epochs)
+            for ranges in kept.slices(_WINDOWS_PER_TASK)
         )
         return np.sum(list(work.executor.map(_count_targets, tasks)), axis=0).tolist()
 
-    def _pay_quotas(self, kept: list[Runs], base_targets: list[int]) -> dict[int, list[Payment]]:
+    def _pay_quotas(self, kept: list[Ranges], base_targets: list[int]) -> dict[int, list[Payment]]:
         request = self.request
         quotas: dict[int, tuple[Quota, Share]] = {}
-        for place, (entry, source) in enumerate(zip(request.entries, self.sources, strict=True)):
+        for index, (entry, source) in enumerate(zip(request.entries, self.sources, strict=True)):
             if entry.share is not None:
                 windows = source.windows.words()
                 supervised = source.windows.targets() if source.windows.supervised else np.frombuffer(b"", "<u4")
-                quota = Quota(windows, supervised, kept[place], entry.seed, entry.crop or NO_CROP, source.max_passes)
-                quotas[place] = quota, entry.share
+                quota = Quota(windows, supervised, kept[index], entry.seed, entry.crop or NO_CROP, source.max_passes)
+                quotas[index] = quota, entry.share
         shares = [share for _, share in quotas.values()]
         if request.targets is None:
             owed = owed_beside_bases(shares, base_targets)
@@ -205,7 +209,7 @@ class MapEpochs(Stage[EpochsManifest]):
             owed = [owed_under_budget(share, request.targets, request.epochs) for share in shares]
 
         payments = {}
-        for (place, (quota, _)), dues in zip(quotas.items(), owed, strict=True):
+        for (index, (quota, _)), dues in zip(quotas.items(), owed, strict=True):
             paid = quota.pay(dues)
             if paid is None:
                 way_out = "Lower its `share`"
@@ -213,10 +217,10 @@ class MapEpochs(Stage[EpochsManifest]):
                     largest = largest_budget(list(quotas.values()), request.targets, request.epochs)
                     way_out = f"The largest budget that can be met is `targets = {largest}`. Use that"
                 raise InputError(
-                    f"The quota for {self.sources[place].name} owes {dues[-1]:,} targets, which would take more than "
+                    f"The quota for {self.sources[index].name} owes {dues[-1]:,} targets, which would take more than "
                     f"`max_passes = {quota.max_passes}` over its windows.\n{way_out}, add data, or raise `max_passes`."
                 )
-            payments[place] = paid
+            payments[index] = paid
         return payments
 
     def allows(self, manifest: EpochsManifest) -> bool:

@@ -1,4 +1,4 @@
-"""Settings that the recipe hands to a stage as they are. Light to import."""
+"""The tier numbers, and the settings that the recipe hands to this stage as they are. Light to import."""
 
 import msgspec
 
@@ -17,6 +17,8 @@ class Condition(Record, frozen=True, kw_only=True):
 
 
 class Labels(Record, frozen=True, kw_only=True):
+    """What is hashed before an id for each choice. Another label draws other documents."""
+
     pool: str = "pool"
     probe: str = "probe"
     validation: str = "validation"

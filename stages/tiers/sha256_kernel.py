@@ -51,7 +51,7 @@ def _compress(state: np.ndarray, schedule: np.ndarray, rounds: np.ndarray) -> No
 
 @kernel
 def leading_words(prefix: np.ndarray, data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The first 8 bytes, big-endian, of the digest of `prefix` followed by each span of `data`."""
+    """uint64[spans]: the first 8 bytes, big-endian, of the digest of `prefix` followed by each span of `data`."""
     result = np.empty(len(starts), np.uint64)
     state, schedule, rounds = np.empty(8 * _LANES, u32), np.zeros(64 * _LANES, u32), np.empty(136 * _LANES, u32)
     for first in range(0, len(starts), _LANES):

@@ -5,7 +5,7 @@ three SHA-256 blocks for each document and one sort, and depends on neither toke
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,8 @@ from stages.stage import Stage, Work
 from stages.store.manifests import Record, TiersManifest
 from stages.store.shards import Shard, shards_of
 from stages.store.views import Tiers, Tokens
-from stages.tiers.exclusions import Readable, among, failing, listed_digests, repeats
+from stages.tiers.filters.base import Corpus, Filter, Readable
+from stages.tiers.filters.duplicate import Duplicate, equal_to_validation
 from stages.tiers.settings import EXCLUDED, PROBE, VALIDATION, Condition, Labels
 from stages.tokenize.readers.settings import ReadSettings
 
@@ -45,11 +46,11 @@ class TiersRequest(Record, frozen=True, kw_only=True):
 class _HashIds:
     shard: Shard
     label: str
-    wanted: np.ndarray  # for each of the shard's documents
+    wanted: np.ndarray  # bool[the shard's documents]
 
     @property
     def is_large(self) -> bool:
-        """A small one costs less than handing it to a worker."""
+        """Whether it is worth handing to a worker."""
         return len(self.wanted) >= _WORTH_A_KERNEL
 
 
@@ -125,7 +126,7 @@ class FilterTiers(Stage[TiersManifest]):
         tiers[:count] = len(pools.divisors) + 1 if pools else 1
         if self.request.validation_share or self.request.validation_count:
             tiers[:count][self._held_out(hashes(labels.validation, tiers != VALIDATION))] = VALIDATION
-        counts = self._exclude(tiers, digests, training, work)
+        counts = self._exclude(Corpus(training, digests, tiers), work)
 
         threshold = None
         if pools:
@@ -162,23 +163,27 @@ class FilterTiers(Stage[TiersManifest]):
             )
         return _smallest(hashes, wanted) if wanted else _below(hashes, int(self.request.validation_share * WRAP))
 
-    def _exclude(self, tiers: np.ndarray, digests: np.ndarray, training: list[Shard], work: Work) -> dict[str, int]:
+    def _filters(self) -> Iterator[Filter]:
+        """In the order in which they run. Those that read files are imported late, since the readers load slowly."""
+        if self.request.where:
+            from stages.tiers.filters.where import Where
+
+            yield Where(self.request.where, self.files)
+        if self.exclusion_lists:
+            from stages.tiers.filters.exclude import Exclude
+
+            yield Exclude(self.exclusion_lists)
+        if self.request.dedup:
+            yield Duplicate()
+
+    def _exclude(self, corpus: Corpus, work: Work) -> dict[str, int]:
         """Move documents to tier 254, and count each under its first reason."""
         counts = {}
-
-        def exclude(reason: str, rows: np.ndarray) -> None:
-            rows = rows[tiers[rows] < EXCLUDED]
-            tiers[rows] = EXCLUDED
-            counts[reason] = len(rows)
-
-        if self.request.where:
-            exclude("failed_where", np.flatnonzero(failing(self.request.where, self.files, training, work)))
-        if self.exclusion_lists:
-            exclude("listed", np.flatnonzero(among(digests, listed_digests(self.exclusion_lists, work))))
-        left = np.flatnonzero(tiers < EXCLUDED)
-        leaked = among(digests[left], digests[tiers == VALIDATION])
-        if self.request.dedup:
-            exclude("duplicates", left[leaked | repeats(digests[left])])
-        else:
-            counts["equal_to_validation"] = int(leaked.sum())
+        for rule in self._filters():
+            rejected = rule.rejects(corpus, work)
+            rejected = rejected[corpus.tiers[rejected] < EXCLUDED]
+            corpus.tiers[rejected] = EXCLUDED
+            counts[rule.REASON] = len(rejected)
+        if not self.request.dedup:
+            counts["equal_to_validation"] = int(equal_to_validation(corpus).sum())
         return counts

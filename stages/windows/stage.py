@@ -28,10 +28,12 @@ class WindowsRequest(Record, frozen=True, kw_only=True):
 
 
 def starts_of(windows: np.ndarray) -> np.ndarray:
+    """int64[windows]: where each starts among its source's tokens."""
     return (windows >> np.uint64(22)).astype(np.int64)
 
 
 def sizes_of(windows: np.ndarray) -> np.ndarray:
+    """int64[windows]: the targets of each. It spans one token more."""
     return (windows >> np.uint64(1) & np.uint64(MAX_CONTEXT)).astype(np.int64)
 
 
@@ -84,18 +86,19 @@ class IndexWindows(Stage[WindowsManifest]):
                 f"None of its examples has a supervised target within a context of {self.request.context}.\n"
                 "Check that they have responses or assistant turns, or raise `context`."
             )
-        kept_counts = {name: count for name, count in counts.items() if count or name in ("windows", "targets")}
+        reported = {name: count for name, count in counts.items() if count or name in ("windows", "targets")}
         files = {name: writer.finish() for name, writer in writers.items()}
-        return WindowsManifest(**self.header, counts=kept_counts, files=files)
+        return WindowsManifest(**self.header, counts=reported, files=files)
 
     def _windows_of(self, targets: np.ndarray) -> np.ndarray:
+        """int64[sequences]: how many windows each keeps, given its targets."""
         needed = -(-targets // self.request.context)
         if self.request.overflow == "split":
             return needed
         return np.where(needed > 1, int(self.request.overflow == "truncate"), needed)
 
     def _count(self, shards: list[Shard], report_fit: bool) -> Counter[str]:
-        """A first pass, since a file's header, which holds its length, is also the start of its hash."""
+        """Count before writing: a file is hashed as it is written, and begins with its length."""
         counts: Counter[str] = Counter(windows=0, targets=0)
         lengths: Counter[int] = Counter()
         for shard in shards:

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stages.errors import InputError
-from stages.tiers.exclusions import among, repeats
+from stages.tiers.digests import among, repeats
 from stages.tiers.settings import Labels
 from stages.tiers.stage import FilterTiers, PoolsRequest, TiersRequest
 from tests import oracle

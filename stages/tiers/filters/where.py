@@ -1,6 +1,7 @@
 """The `where` filter: tests on any field of a record. It reads the fields from the inputs again, so that changing a
 threshold never tokenizes again."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -8,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from stages.errors import InputError
+from stages.stage import Work
+from stages.tiers.filters.base import Corpus, Readable
 from stages.tiers.settings import Condition
+from stages.tokenize.readers.files import Part, read_fields
 from stages.tokenize.readers.records import MISSING, Cell
+from stages.tokenize.scheduling import FileJob, map_parts
 
 _CELL_BOOLEANS = {"true": True, "false": False}
 
 
 @dataclass(frozen=True)
 class Verdicts:
-    failed: np.ndarray  # the numbers, in the part, of the records that fail a test
+    failed: np.ndarray  # uint64: the numbers, in the part, of the records that fail a test
     present: set[str]  # the tested fields that some record has
 
 
@@ -68,9 +73,7 @@ class JudgePart:
 
     conditions: list[Condition]
 
-    def __call__(self, part: Any) -> Verdicts:
-        from stages.tokenize.readers.files import read_fields
-
+    def __call__(self, part: Part) -> Verdicts:
         tests = [(test, set(map(_kind, test.among)) if test.among else {"a number"}) for test in self.conditions]
         failed, present = [], set()
         for number, values in read_fields(part, [test.field for test in self.conditions]):
@@ -88,3 +91,24 @@ class JudgePart:
             if not passed:
                 failed.append(number)
         return Verdicts(np.array(failed, np.uint64), present)
+
+
+@dataclass(frozen=True)
+class Where:
+    REASON = "failed_where"
+
+    conditions: list[Condition]
+    files: Sequence[Readable]  # those that the training shards were made from
+
+    def rejects(self, corpus: Corpus, work: Work) -> np.ndarray:
+        jobs = [FileJob(file, settings, JudgePart(self.conditions)) for file, settings in self.files]
+        verdicts = [verdict for parts in map_parts(jobs, work) for verdict in parts]
+        for condition in self.conditions:
+            if not any(condition.field in verdict.present for verdict in verdicts):
+                raise InputError(
+                    f"No record has the field `{condition.field}` that `where` tests.\n"
+                    "Correct its name; a dotted name reaches into a record."
+                )
+        pairs = zip(corpus.training, verdicts, strict=True)
+        failed = [np.isin(shard.documents()["record"], verdict.failed) for shard, verdict in pairs]
+        return np.flatnonzero(np.concatenate(failed))
