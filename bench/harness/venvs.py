@@ -3,9 +3,8 @@
 import subprocess
 import sys
 
-from filelock import FileLock
-
 from bench.harness.measure import CHECKOUT, check
+from stages.store.file_lock import file_lock
 
 WORK = CHECKOUT / "bench" / ".work"
 
@@ -15,7 +14,7 @@ def python_of(name: str = "peers") -> str:
     pins, folder = CHECKOUT / "bench" / f"{name}.txt", WORK / name
     python, installed = folder / "bin" / "python", folder / pins.name
     WORK.mkdir(exist_ok=True)
-    with FileLock(WORK / f"{name}.lock"):
+    with file_lock(WORK / f"{name}.lock", if_busy=lambda: None):
         if not installed.is_file() or installed.read_bytes() != pins.read_bytes():
             print(f"[installing bench/{pins.name}]", file=sys.stderr)
             for command in ([sys.executable, "-m", "venv", folder], [python, "-m", "pip", "install", "-qr", pins]):

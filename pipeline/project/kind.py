@@ -97,8 +97,9 @@ class ArmKind(ABC):
 
     def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
         """What the build allowed but the user should hear of."""
+        revisions = {place: artifact.manifest.revision for place, artifact in artifacts.by_place.items()}
+        yield from old_rule_warnings(self.declared.name, self.nodes, inputs, revisions)
         for node in self.nodes:
-            yield from old_rule_warnings(node, inputs, artifacts.by_place[node.place].manifest.revision)
             yield from node.warnings(artifacts, inputs)
 
     def left_out(self, artifacts: ArmArtifacts, source: str) -> dict[str, int]:

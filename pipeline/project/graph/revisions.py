@@ -4,10 +4,11 @@ A locked node runs its locked revision. Any other runs the newest revision whose
 fault can touch keeps its key, bytes and digest. A revision has all the corrections of those before it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from pipeline.project.artifacts import Place
 from pipeline.project.graph.node import Node
 from pipeline.project.inputs import Inputs
 
@@ -40,12 +41,14 @@ def revision_for(node: Node, inputs: Inputs) -> int:
     return max((correction.revision for correction in _lacking(node, inputs, FIRST)), default=FIRST)
 
 
-def old_rule_warnings(node: Node, inputs: Inputs, revision: int) -> Iterator[str]:
-    """One warning, if a node that ran this revision lacks a correction that could touch it."""
-    if lacking := _lacking(node, inputs, revision):
-        arm, source = node.declared.name, node.place[1]
-        faults = "; and ".join(correction.fault for correction in lacking)
+def old_rule_warnings(arm: str, nodes: Iterable[Node], inputs: Inputs, revisions: dict[Place, int]) -> Iterator[str]:
+    """One warning for the arm, if its nodes ran revisions that lack a correction which could touch them."""
+    sources: dict[str, list[str]] = {}  # by fault
+    for node in nodes:
+        for correction in _lacking(node, inputs, revisions[node.place]):
+            sources.setdefault(correction.fault, []).append(f"`{node.place[1] or arm}`")
+    if faults := "; and ".join(f"for {', '.join(names)}, {fault}" for fault, names in sources.items()):
         yield (
-            f"The lock of `{arm}` keeps an old rule{f' for `{source}`' if source else ''}: {faults}. "
+            f"The lock of `{arm}` keeps an old rule: {faults}. "
             f"`pipeline prepare {arm} --update` corrects that, and may change the rows."
         )
