@@ -1,6 +1,5 @@
 """The folder of an export. It is filled under a hidden name, so that nobody takes half an export for a whole one."""
 
-import fcntl
 import itertools
 import os
 import shlex
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from stages.errors import InputError
 from stages.store.durable import sync_folder
+from stages.store.file_lock import file_lock
 from stages.store.views import MANIFEST
 
 _UNFINISHED = ".unfinished-export"
@@ -35,12 +35,7 @@ def check_free(out: Path) -> None:
 def _claimed(draft: Path, out: Path) -> Iterator[None]:
     """Keep other exports out of the draft, and clear away what a killed one left there."""
     draft.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(draft, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"Another export is writing to {out}.\nWait for it, or name another folder.") from None
+    with file_lock(draft, InputError(f"Another export is writing to {out}.\nWait for it, or name another folder.")):
         for path in draft.iterdir():
             path.unlink()
         try:
@@ -48,8 +43,6 @@ def _claimed(draft: Path, out: Path) -> Iterator[None]:
         except BaseException:
             shutil.rmtree(draft, ignore_errors=True)
             raise
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

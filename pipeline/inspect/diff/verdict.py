@@ -17,6 +17,7 @@ from pipeline.observer import SILENT, Observer
 from pipeline.project.artifacts import Place
 from pipeline.project.drift import differences
 from pipeline.project.folder import Project
+from pipeline.project.graph.revisions import FIRST
 from pipeline.project.inputs import InputList, ListedFile, list_digest
 from pipeline.project.lock import Lock
 from stages.stage import STAGES
@@ -79,6 +80,11 @@ def _settings(a: Side, b: Side, pairs: dict[str, str]) -> list[Setting]:
             "mix": {str(place): entry for place, entry in enumerate(request["arm"]["mix"])},
             "sources": {names.get(name, name): table for name, table in request["sources"].items()},
             "tokenizer": tokenizer,
+            **{
+                ".".join(filter(None, ("revisions", stage, source and names.get(source, source)))): revision
+                for (stage, source), revision in side.revisions.items()
+                if revision > FIRST
+            },
         }
 
     return [Setting(*difference) for difference in differences(comparable(a, {}), comparable(b, pairs))]
