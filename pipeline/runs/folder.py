@@ -18,6 +18,7 @@ import msgspec
 from pipeline.runs.records import FORMAT, Checkpoint, Evaluation, Step
 from stages.errors import InputError, MismatchError
 from stages.store.durable import replace_file, sync_folder, write_synced
+from stages.store.file_lock import file_lock
 from stages.store.pins import pin_file, to_json
 
 METADATA = "checkpoint.json"
@@ -143,27 +144,17 @@ class RunFolder:
     @contextmanager
     def claim(self, newest: Saved | None) -> Iterator[None]:
         """Hold this to write to the folder, whose checkpoint was found to be `newest`. It ends with its holder."""
-        from filelock import FileLock, Timeout
-
         ours = self.metrics_file, self.evaluations_file, self.plot_file, self.model_link
         if not self.checkpoints.is_dir() and (taken := [path for path in ours if path.exists()]):
             raise InputError(f"{taken[0]} exists, but its folder is not a run's.\nName another folder with `--out`.")
         self.checkpoints.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.checkpoints / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"Another process is training in {self.path}.\nWait for it, or name another folder with `--out`."
-            ) from None
-        try:
+        busy = f"Another process is training in {self.path}.\nWait for it, or name another folder with `--out`."
+        with file_lock(self.checkpoints / ".lock", InputError(busy)):
             if self.newest() != newest:
                 raise InputError(f"Another process has just trained in {self.path}.\nRun the command again.")
             for leftover in self.checkpoints.glob(".step-*"):
                 shutil.rmtree(leftover)
             yield
-        finally:
-            lock.release()
 
     def start_logs(self, steps: list[Step], evaluations: list[Evaluation]) -> None:
         encoder = msgspec.json.Encoder()
