@@ -1,5 +1,5 @@
-"""Running an arm's stages in order: reuse what is there and whole, build the rest, and publish only what matches the
-lock. `prepare` runs it on the project's store, and `verify` on an empty one."""
+"""Runs an arm's stages in order. It reuses undamaged artifacts, builds the rest, and publishes only what matches the
+lock. `prepare` runs it on the project's store, and `verify` on an empty scratch store."""
 
 import time
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ class Builder:
     executor: Executor
     digests: DigestCache
     observer: Observer
-    # Artifacts that this builder has made or checked, which later arms take as they are.
+    # By stage and key, the artifacts that this builder has made or checked. Later arms need not check them again.
     ready: dict[tuple[str, str], Artifact[Any]] = field(default_factory=dict)
 
     def build(
@@ -99,7 +99,7 @@ class _ArmBuild:
         artifact: Artifact[M] | None = builder.ready.get((stage.NAME, stage.key))
         if artifact is None or sha256 not in (None, artifact.pin.sha256):
             artifact = cast(Artifact[M] | None, self.store.read(stage.NAME, stage.key, sha256))
-            # What a rehearsal's store holds was made moments ago, and lacks the bulk files.
+            # A scratch store's artifacts were made moments ago and lack their bulk files, so they are not hashed.
             if artifact and not self.store.rehearsal and builder.digests.differing(artifact.files()):
                 artifact = None
         if artifact is None or not stage.allows(artifact.manifest):
@@ -126,7 +126,7 @@ class _ArmBuild:
         return artifact
 
     def _rebuilt_differently(self, place: Place, rebuilt: Artifact[Any]) -> Finding:
-        """Names the first file that differs, where the locked manifest is there to tell."""
+        """Names the first file that differs. Without the locked manifest, it can only name the manifest."""
         project = self.builder.project
         name = Path(place[0], self.expected[place].key, MANIFEST)
         if locked := self._locked_artifact(place, project.store):

@@ -1,6 +1,6 @@
 """`clean`: remove the artifacts that no lock needs, and what killed commands left.
 
-It lists what it knows to be its own, and leaves everything else alone. It holds the build lock throughout.
+It reads locks and manifests, hashes nothing, and holds the build lock throughout.
 """
 
 import contextlib
@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from pipeline.build.exclusive import BUILD_LOCK
 from pipeline.build.scratch import IN_USE, scratch_root
@@ -26,6 +25,7 @@ from stages.errors import InputError
 from stages.stage import STAGES
 from stages.store.artifacts import Store
 from stages.store.durable import replace_file
+from stages.store.file_lock import file_lock
 
 Kind = Literal["unlocked", "leftover"]
 
@@ -57,8 +57,8 @@ def _needed(project: Project) -> set[Path]:
     return folders
 
 
-def _holding_inputs(project: Project) -> set[Path]:
-    """Each file that the recipe names, as it is named and where it really lies, with all folders above it."""
+def _inputs_and_their_folders(project: Project) -> set[Path]:
+    """Each file that the recipe names, both as named and with links resolved, and all folders above these."""
     files: list[Path] = []
     for source in project.recipe.sources.values():
         for pattern in (pattern for globs in source.globs.values() for pattern in globs):
@@ -86,15 +86,15 @@ def _is_abandoned(scratch: Path) -> bool:
         if set(names) <= {IN_USE} and not _is_settled(scratch):
             return False
         if IN_USE in names:
-            with FileLock(scratch / IN_USE, blocking=False):
+            with file_lock(scratch / IN_USE, BlockingIOError()):
                 pass
-    except (Timeout, OSError):
+    except OSError:
         return False
     return True
 
 
 def _candidates(store: Store, needed: set[Path]) -> Iterator[tuple[Path, Kind]]:
-    for stage in (LAYOUTS, *reversed(STAGES), "shards"):  # what lists others goes before them
+    for stage in (LAYOUTS, *reversed(STAGES), "shards"):  # an artifact goes before those that it reads
         for folder in _children(store.root / stage):
             if _KEY.fullmatch(folder.name) and folder.is_dir() and folder not in needed:
                 yield folder, "unlocked"
@@ -132,22 +132,18 @@ def _forget_removed_files(store: Store) -> None:
 
 
 def clean(project: Project, *, dry_run: bool = False) -> Cleaned:
-    store, inputs = project.store, _holding_inputs(project)
+    store, inputs = project.store, _inputs_and_their_folders(project)
     if not store.root.is_dir():
         return Cleaned(dry_run, [], 0)
     removed = []
-    try:
-        # Not `exclusive`, which would wait, and would clear `tmp/` even in a dry run.
-        with FileLock(store.root / BUILD_LOCK, blocking=False):
-            for path, kind in list(_candidates(store, _needed(project))):
-                if path.resolve() not in inputs:
-                    removed.append(Removal(project.relative(path), kind, bytes_under(path)))
-                    if not dry_run:
-                        _remove(store, path, kind)
-            if not dry_run:
-                _forget_removed_files(store)
-    except Timeout:
-        raise InputError(
-            "A build is in progress in this project, so nothing was removed.\nRun `pipeline clean` when it has ended."
-        ) from None
+    busy = "A build is in progress in this project, so nothing was removed.\nRun `pipeline clean` when it has ended."
+    # Not `exclusive`, which would wait, and would clear `tmp/` even in a dry run.
+    with file_lock(store.root / BUILD_LOCK, InputError(busy)):
+        for path, kind in list(_candidates(store, _needed(project))):
+            if path.resolve() not in inputs:
+                removed.append(Removal(project.relative(path), kind, bytes_under(path)))
+                if not dry_run:
+                    _remove(store, path, kind)
+        if not dry_run:
+            _forget_removed_files(store)
     return Cleaned(dry_run, removed, sum(removal.bytes for removal in removed))

@@ -1,5 +1,4 @@
-"""Loading numba, Arrow and the stages takes one core most of a second. Before a build that is sure to come, it can do
-that while the others hash the inputs."""
+"""Imports numba, Arrow and the stages on a thread while the inputs are hashed, which saves most of a second."""
 
 import importlib
 import threading
@@ -8,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 
 def _load() -> None:
-    with suppress(Exception):  # the import that follows in earnest reports it
+    with suppress(Exception):  # the build imports them again, and reports any failure
         for module in ("pipeline.build.builder", "stages.tokenize.stage", "stages.native.jit", "pyarrow"):
             importlib.import_module(module)
 

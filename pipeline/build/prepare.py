@@ -1,6 +1,6 @@
 """`prepare`: build what is missing or damaged, and check it against the lock.
 
-With nothing to do it only reads manifests and compares stamps, and imports neither NumPy nor any stage.
+With nothing to build, it only reads manifests and calls `stat` on each file. It then imports no NumPy and no stage.
 """
 
 from collections.abc import Sequence
@@ -46,14 +46,14 @@ class _Preparer:
         self._builder: Builder | None = None
 
     def binding_lock(self, declared: Declared, inputs: Inputs) -> Lock | None:
-        """The lock that the build must match, once it is known that nothing has moved away from it."""
+        """The lock that the build must match. Raises if the recipe, tokenizer or inputs have changed since."""
         lock = None if self.update else read_lock(self.project, declared.name)
         if lock and (changes := source_changes(self.project, lock, declared, inputs, self.digests)):
             raise LockMismatchError(declared.name, changes)
         return lock
 
-    def standing_revisions(self, declared: Declared, inputs: Inputs) -> dict[Place, int]:
-        """Those of the lock, while nothing has moved away from it. A change takes `--update`, which ends them."""
+    def locked_revisions(self, declared: Declared, inputs: Inputs) -> dict[Place, int]:
+        """The lock's revisions. After a change there are none, since the next `prepare` must be an `--update`."""
         try:
             lock = self.binding_lock(declared, inputs)
         except PipelineError:
@@ -124,14 +124,14 @@ def prepare(
 
 
 def build_unlocked(project: Project, name: str, observer: Observer = SILENT) -> LockedArm:
-    """The arm as recipe and inputs now have it, whatever its lock says. Without its inputs, the locked arm will do."""
+    """Build the arm from the present recipe and inputs, and write no lock. Without inputs, open the locked arm."""
     declared, preparer = project.recipe.declare(name), _Preparer(project, Engine(), observer, update=False)
     try:
         with preparer.resources:
             inputs = find_inputs(project, declared, preparer.digests)
-            return preparer.builder(inputs).build(
-                declared, inputs, None, preparer.standing_revisions(declared, inputs)
-            )[0]
+            return preparer.builder(inputs).build(declared, inputs, None, preparer.locked_revisions(declared, inputs))[
+                0
+            ]
     except AbsentError as absent:
         try:
             return open_locked(project, name, observer)
@@ -142,7 +142,7 @@ def build_unlocked(project: Project, name: str, observer: Observer = SILENT) -> 
 
 
 def prepare_for_use(project: Project, name: str, observer: Observer = SILENT) -> LockedArm:
-    """Prepare the arm where its inputs are here. Where they are not, artifacts that match the lock will do."""
+    """Prepare the arm. If its inputs are not on this machine, artifacts that match the lock are enough."""
     try:
         return prepare(project, [name], observer=observer)[0].arm
     except AbsentError as absent:

@@ -1,4 +1,4 @@
-"""An empty store in which `verify` rebuilds, beside the artifacts so that it is on their disk and a cluster sees it."""
+"""The empty store in which `verify` rebuilds. It lies in `artifacts/`, so that a cluster's nodes see it."""
 
 import contextlib
 import tempfile
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stages.store.artifacts import Store
+from stages.store.file_lock import file_lock
 
 IN_USE = "in-use.lock"  # held for as long as the folder is needed, so that `clean` can tell it from a leftover
 
@@ -16,8 +17,6 @@ def scratch_root(store: Store) -> Path:
 
 @contextlib.contextmanager
 def scratch_store(store: Store) -> Iterator[Store]:
-    from filelock import FileLock
-
     parent = scratch_root(store)
     made = [folder for folder in (parent, store.root) if not folder.exists()]
     try:
@@ -26,7 +25,7 @@ def scratch_store(store: Store) -> Iterator[Store]:
     except OSError:  # a read-only project can be verified too
         temporary = tempfile.TemporaryDirectory(prefix="pipeline-verify-", ignore_cleanup_errors=True)
     try:
-        with temporary as folder, FileLock(Path(folder, IN_USE)):
+        with temporary as folder, file_lock(Path(folder, IN_USE), if_busy=lambda: None):
             yield Store(Path(folder), rehearsal=True)
     finally:
         for empty in made:

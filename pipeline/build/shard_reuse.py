@@ -1,4 +1,4 @@
-"""Finding the tokenize tasks that an earlier build finished, so that only the rest is encoded."""
+"""Finds the shards that an earlier build finished, so that only the rest is encoded. It lists `shards/` once."""
 
 import shutil
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class FinishedShards:
     store: Store
     digests: DigestCache
     observer: Observer
-    locked: Artifact[Any] | None  # where the lock's manifest is at hand, only its shards count
+    locked: Artifact[Any] | None  # the locked `tokens` artifact, if it is here: a shard must then match its pin
     _reused: dict[str, set[str]] = field(default_factory=dict)  # shard keys by file key
 
     def __call__(self, files: dict[str, InputFile]) -> dict[str, ShardsByPart]:
@@ -42,7 +42,7 @@ class FinishedShards:
         return found
 
     def discard_newer(self) -> None:
-        """After a build that differs from the lock, so that the next one does not take its shards for good."""
+        """Remove the shards of a build that differed from the lock, so that the next build does not reuse them."""
         for key in self.store.keys("shards"):
             if key not in self._reused.get(_file_key(key), {key}):
                 self.store.discard(self.store.folder("shards", key))

@@ -24,7 +24,9 @@ from pipeline.project.drift import (
     source_changes,
 )
 from pipeline.project.folder import Project
+from pipeline.project.graph.revisions import old_rule_warnings
 from pipeline.project.inputs import Inputs, find_inputs, total_bytes
+from pipeline.project.kind import kind_of
 from pipeline.project.lock import Lock
 from pipeline.project.locked_arm import require_lock
 from pipeline.recipe.declared import Declared
@@ -43,7 +45,7 @@ class ArmVerdict(msgspec.Struct):
     next_steps: list[str] = []
     unchecked: list[str] = []  # inputs and artifacts that are not on this machine
     rebuilt_tasks: int = 0  # tokenize tasks
-    hashed_tasks: int = 0  # those whose stored shards were only hashed
+    hashed_tasks: int = 0  # tokenize tasks whose stored shards were only hashed
     rebuilt_tokens: int = 0
     hashed_tokens: int = 0
 
@@ -72,7 +74,7 @@ class _Verifier:
         self.digests = DigestCache(project.store, trust=False, observer=observer)
         self.resources = ExitStack()
         self._builder: Builder | None = None
-        self._borrowed: set[str] = set()
+        self._borrowed: set[str] = set()  # keys of the shards that `--sample` did not rebuild
 
     def verify(self, declared: Declared, lock: Lock) -> ArmVerdict:
         project, verdict = self.project, ArmVerdict(declared.name, lock.digest)
@@ -101,6 +103,10 @@ class _Verifier:
                 verdict.findings += error.findings
         if not verdict.findings and all(stage.place in artifacts.by_place for stage in lock.stages):
             verdict.findings = lock_edits(lock, declared, artifacts)
+        if not verdict.findings:
+            nodes = [node for node in kind_of(declared).nodes if node.place in lock.revisions]
+            for warning in old_rule_warnings(declared.name, nodes, inputs, lock.revisions):
+                self.observer.warn(warning)
 
         tasks = _shard_tokens(lock, artifacts)
         verdict.rebuilt_tasks, verdict.hashed_tasks = len(rebuilt), len(tasks) - len(rebuilt)
@@ -124,11 +130,11 @@ class _Verifier:
             self._borrow_all_but(self.sample, _shard_tokens(lock, stored).keys() - damaged, self._builder)
         return self._builder.build(declared, inputs, lock)[0].artifacts
 
-    def _borrow_all_but(self, count: int, whole: set[str], builder: "Builder") -> None:
-        """Link stored shards, which have just been hashed, into the scratch store, where they pass for finished."""
+    def _borrow_all_but(self, count: int, undamaged: set[str], builder: "Builder") -> None:
+        """Leave `count` shards to be rebuilt. Link the rest of the undamaged ones into the scratch store."""
         there = set(builder.store.keys("shards"))
-        count -= len(whole & there - self._borrowed)  # rebuilt for an earlier arm
-        undecided = sorted(whole - there)
+        count -= len(undamaged & there - self._borrowed)  # rebuilt for an earlier arm
+        undecided = sorted(undamaged - there)
         for key in random.sample(undecided, max(0, len(undecided) - max(0, count))):
             link = builder.store.folder("shards", key)
             link.parent.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""`status`: where each arm stands. It builds nothing, and hashes only files whose stamps have changed."""
+"""`status`: where each arm stands. It builds nothing, and hashes only files that the digest cache does not know."""
 
 from collections import Counter
 from pathlib import Path
@@ -77,7 +77,7 @@ def _compare(project: Project, declared: Declared, lock: Lock, digests: DigestCa
 
 
 def _judge(project: Project, name: str, digests: DigestCache, locks: dict[str, Lock]) -> ArmStatus:
-    """Adds the arm's lock to `locks`. What would stop another command only decides this arm's state."""
+    """Also adds the arm's lock to `locks`. An error becomes this arm's state, so that other arms are still shown."""
 
     def stopped(state: State, error: Exception, command: str | None = None) -> ArmStatus:
         return ArmStatus(arm=name, state=state, reason=" ".join(str(error).splitlines()), next=command)

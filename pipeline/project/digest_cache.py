@@ -1,8 +1,8 @@
 """Hashing many files on all cores, and remembering the results.
 
-As in git, a digest is trusted while the file's size, inode, mtime and ctime stand. `verify` trusts none, but saves
-what it finds, so that the next `prepare` also sees damage that left no trace in those. For an object behind a
-URL, its size and ETag take their place.
+A file's *stamp* is its size, inode, mtime and ctime; that of an object behind a URL is its size and ETag. As in git, a
+digest is trusted while the stamp is unchanged, so a known file costs one `stat`. `verify` trusts no stamp, but saves
+what it finds, so that the next `prepare` also knows of damage that left the stamp as it was.
 """
 
 import contextlib
@@ -74,7 +74,7 @@ class DigestCache:
             return {}
 
     def expect(self, paths: Iterable[Path]) -> None:
-        """Files that will be asked for later. They join the next ones, so that no core idles beside one large file."""
+        """Hash these together with the next files that are asked for, so that no core idles beside one large file."""
         self._expected += paths
 
     def of(self, paths: Iterable[Path], label: str = "hashing") -> dict[Path, tuple[str, Pin]]:
@@ -141,7 +141,7 @@ class DigestCache:
             self._known[os.fspath(path)] = self._learned[os.fspath(path)] = stamp, pin
 
     def save(self) -> None:
-        """Only a saving of time, so it neither makes the folder nor minds a read-only one."""
+        """The cache only saves time, so a missing or read-only folder is no error."""
         if self._learned and self._file.parent.is_dir():
             with contextlib.suppress(OSError, UnicodeError):
                 replace_file(self._file, msgspec.json.encode(self._read() | self._learned))

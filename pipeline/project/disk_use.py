@@ -24,7 +24,7 @@ def bytes_under(path: Path) -> int:
 
 
 def _likely_shards(project: Project, lock: Lock, source: str) -> Iterator[str]:
-    """Where the manifest that lists them is gone: every shard that this tokenizer made from one of these files."""
+    """For a source whose `tokens` manifest is gone: every shard that its tokenizer made from its files."""
     listing = read_input_list(project, lock.sources[source].inputs) if source in lock.sources else None
     files = {file.sha256 for file in (*listing.files, *listing.validation)} if listing else None
     for key in project.store.keys("shards"):
@@ -43,7 +43,7 @@ class Needs:
         self._shards: dict[str, list[Path]] = {}
 
     def of(self, lock: Lock) -> set[Path]:
-        """Whether they exist or not."""
+        """The folders that the lock needs, whether they exist or not."""
         store = self._project.store
         folders = {store.folder(LAYOUTS, lock.digest)}
         for stage in lock.stages:

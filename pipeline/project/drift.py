@@ -1,4 +1,4 @@
-"""Comparing the present with a lock. Each function returns what it finds as data; none raises or repairs."""
+"""Compares recipe, tokenizer, inputs and artifacts with a lock. Functions return findings, and repair nothing."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -103,7 +103,7 @@ def _list_changes(old: list[ListedFile], new: list[ListedFile]) -> Iterator[tupl
 
 
 def input_changes(project: Project, lock: Lock, inputs: Inputs) -> list[Finding]:
-    """Files that are gone from a source with an absent glob are of kind `absent`."""
+    """If one of a source's globs matches nothing here, its missing files are `absent`, which is no change."""
     findings = []
     for name, source in inputs.items():
         if name not in lock.sources or source.digest == lock.sources[name].inputs:
@@ -172,7 +172,7 @@ def check_artifacts(project: Project, lock: Lock, digests: DigestCache) -> tuple
 
 
 def lock_edits(lock: Lock, declared: Declared, artifacts: ArmArtifacts) -> list[Finding]:
-    """Where a lock says something else than the artifacts that it pins, as after a bad merge."""
+    """Where a lock disagrees with the artifacts that it pins, as after a bad merge."""
     try:
         derived = kind_of(declared).lock(
             lock.tokenizer, {name: source.inputs for name, source in lock.sources.items()}, artifacts

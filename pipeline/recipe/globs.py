@@ -1,4 +1,4 @@
-"""From a recipe's globs to files, in an order that no locale or file system has a say in."""
+"""From a recipe's globs to files, in an order that depends on no locale or file system."""
 
 import glob
 import os

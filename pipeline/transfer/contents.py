@@ -1,4 +1,4 @@
-"""What `push` and `pull` share: which arms, which files, and the account of what moved."""
+"""What `push` and `pull` share: which arms, which files, and the counts of what moved."""
 
 import re
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class Moved(msgspec.Struct):
 
 
 def chosen_locks(project: Project, names: Sequence[str]) -> dict[str, Lock]:
-    """With no names, of all arms that have one."""
+    """The locks of the named arms. With no names, all locks of the recipe's arms."""
     names = names or [name for name in project.locked_arms() if name in project.recipe.arms]
     if not names:
         raise InputError("No arm has a lock yet, so there is nothing to move.\nRun `pipeline prepare ARM`.")
@@ -44,7 +44,7 @@ def chosen_locks(project: Project, names: Sequence[str]) -> dict[str, Lock]:
 
 
 def safe_files(arm: str, artifact: Artifact[Any]) -> dict[Path, Pin]:
-    """Its files, once it is sure that each lies in its own folder. A lock from elsewhere can pin any manifest."""
+    """The artifact's files. Raises if a name leads out of its folder: someone else's lock can pin any manifest."""
     manifest = artifact.manifest
     shards = manifest.shards if isinstance(manifest, TokensManifest) else []
     for files in (manifest.files, *(shard.files for shard in shards)):

@@ -1,7 +1,7 @@
-"""`pull`: the lock pins the manifests and they pin the files, so nothing that the store says is trusted.
+"""`pull`: download the artifacts that locks pin. Every byte is hashed, so the object store need not be trusted.
 
-Downloads gather in `artifacts/incoming/`, by digest, where a later run goes on from their last byte. An artifact is
-published as soon as all its files have been hashed there, and shards before the stages that list them.
+Downloads gather in `artifacts/incoming/`, by digest, where a later run resumes them. An artifact is published as soon
+as all its files have arrived, and shards before the stages that list them.
 """
 
 import hashlib
@@ -73,10 +73,10 @@ class _Puller:
         path.unlink()
         if not kept:
             raise self._corrupted(what)
-        self._download(pin, what, transfers)  # the fault may lie in what an earlier run left
+        self._download(pin, what, transfers)  # from byte 0: what an earlier run left may have been damaged
 
     def _manifest(self, arm: str, stage: LockedStage, transfers: Transfers) -> Artifact[Manifest] | None:
-        """None if it is neither here nor there."""
+        """None if neither the project nor the object store has it."""
         if artifact := self.project.store.read(stage.stage, stage.key, stage.manifest):
             return artifact
         what = f"the manifest of {describe(stage.place)} in `{arm}`"
@@ -169,7 +169,7 @@ def pull(
         try:
             pins = puller.pinned_files(locks)
             wanted = set(digests.differing(pins))
-            # A damaged artifact's other files go into the new one, so their stamps are not enough.
+            # A damaged artifact's other files are copied into its replacement, so they are hashed afresh.
             damaged = {path.parent for path in wanted if path.parent.exists()}
             others = [path for path in pins if path.parent in damaged and path not in wanted]
             wanted.update(path for path in others if pin_file(path) != pins[path])

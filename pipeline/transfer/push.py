@@ -1,4 +1,4 @@
-"""`push`: one listing tells what is there, and each other file is hashed as it is sent."""
+"""`push`: upload the files that an object store lacks. It lists the store once, and hashes each file as it is sent."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence

@@ -43,7 +43,7 @@ class Draft:
     def write(
         self, name: str, array: "np.ndarray", *, bulk: bool = False, settling: Iterable[int] | None = None
     ) -> Pin:
-        """What tasks use: the file enters the draft whole or not at all. For `settling`, see `write_settling`."""
+        """For tasks: the file enters the draft whole or not at all. For `settling`, see `write_settling`."""
         from stages.store.npy import ArrayWriter, write_settling
 
         stored = not (bulk and self.rehearsal)
@@ -75,7 +75,7 @@ def _holds_the_same(folder: Path, draft: Draft) -> bool:
 @dataclass(frozen=True)
 class Store:
     root: Path
-    rehearsal: bool = False  # the scratch store of `verify`
+    rehearsal: bool = False  # true of the scratch store of `verify`, which hashes bulk files and does not keep them
 
     @property
     def tmp(self) -> Path:
@@ -111,7 +111,7 @@ class Store:
             shutil.rmtree(folder, ignore_errors=True)
 
     def publish(self, draft: Draft, stage: str, key: str) -> Path:
-        """Move a sealed draft into place. An equal artifact there stays, as it may be in use. Any other goes."""
+        """Move a sealed draft into place. An equal artifact there stays, as it may be in use. Any other is replaced."""
         folder = self.folder(stage, key)
         sync_folder(draft.folder)
         folder.parent.mkdir(exist_ok=True)
