@@ -7,7 +7,7 @@ import typer
 from pipeline.text import inert
 
 if TYPE_CHECKING:
-    from pipeline.inspect.documents import Origin
+    from pipeline.inspect.answers import Origin
 
 MARGIN = "  | "  # before every line of data, so that none can pass for one of ours
 

@@ -9,7 +9,7 @@ from pipeline.cli.progress import Display
 from stages.errors import InputError
 
 if TYPE_CHECKING:
-    from pipeline.inspect.diff.rows import Parting
+    from pipeline.inspect.answers import FirstDifference
     from pipeline.inspect.diff.verdict import Diff
 
 _MOST_INPUTS_SHOWN = 20
@@ -46,16 +46,16 @@ def _value(value: Any) -> str:
     return "not set" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def _parting(parting: "Parting") -> str:
-    if parting.step is not None:
-        return f"The draws part at step {parting.step}, row {parting.row}."
-    if parting.a and parting.a == parting.b:
-        return f"The orders part at epoch {parting.a.epoch}, position {parting.a.position}."
+def _where(first: "FirstDifference") -> str:
+    if first.step is not None:
+        return f"The draws part at step {first.step}, row {first.row}."
+    if first.a and first.a == first.b:
+        return f"The orders part at epoch {first.a.epoch}, position {first.a.position}."
     places = (
         f"{label} is at epoch {place.epoch}, position {place.position}" if place else f"{label} ends"
-        for label, place in (("A", parting.a), ("B", parting.b))
+        for label, place in (("A", first.a), ("B", first.b))
     )
-    return f"The orders agree for {parting.row:,} rows. Then {' and '.join(places)}."
+    return f"The orders agree for {first.row:,} rows. Then {' and '.join(places)}."
 
 
 def _render(result: "Diff") -> None:
@@ -77,5 +77,5 @@ def _render(result: "Diff") -> None:
     if documents := result.documents:
         say(f"Documents: {documents.both:,} in both, {documents.only_a:,} only in A, {documents.only_b:,} only in B.")
     if result.first_difference:
-        say(_parting(result.first_difference))
+        say(_where(result.first_difference))
     say(_VERDICTS[result.verdict], style="bold")

@@ -8,7 +8,7 @@ from pipeline.cli.output import print_json, say
 from pipeline.cli.progress import Display
 
 if TYPE_CHECKING:
-    from pipeline.inspect.find import Match
+    from pipeline.inspect.answers import Match
 
 
 def find(

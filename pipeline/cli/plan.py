@@ -6,7 +6,7 @@ from pipeline.cli.output import print_json, print_table, say
 from pipeline.cli.progress import Display
 
 if TYPE_CHECKING:
-    from pipeline.inspect.plan import Plan
+    from pipeline.inspect.answers import RunPlan
 
 _LOCK_NOTES = {
     "none": "It has no lock yet. `pipeline prepare {arm}` writes one.",
@@ -34,7 +34,7 @@ def plan(
     say(_LOCK_NOTES[result.lock].format(arm=arm))
 
 
-def _render_maps(plan: "Plan") -> None:
+def _render_maps(plan: "RunPlan") -> None:
     say(f"{plan.arm}: {plan.steps:,} steps in {plan.layout} batches of {plan.batch_size}", style="bold")
     say(f"epochs {plan.epochs}, context {plan.context}, rows {plan.rows:,}")
     say(f"{plan.targets_per_step:,.0f} real targets per step, {plan.padding:.1%} padding\n")
@@ -49,7 +49,7 @@ def _render_maps(plan: "Plan") -> None:
     )
 
 
-def _render_stream(plan: "Plan") -> None:
+def _render_stream(plan: "RunPlan") -> None:
     say(f"{plan.arm}: a stream in batches of {plan.batch_size}, context {plan.context}", style="bold")
     say(f"{plan.targets_per_step:,.0f} real targets per step, no padding")
     say("It draws with replacement and has no end, so shares are expected values and there are no totals.\n")

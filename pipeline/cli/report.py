@@ -17,10 +17,10 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write a data card: sources, licences, counts, plots, sample rows, digests and how to rebuild."""
-    from pipeline.inspect.report import as_markdown, report
+    from pipeline.inspect.report import report
 
-    card = report(open_project(root), arm, out, Display())
+    card, text = report(open_project(root), arm, out, Display())
     if as_json:
         print_json(card)
     else:
-        say(f"Wrote {out}." if out else as_markdown(card).rstrip())
+        say(f"Wrote {out}." if out else text.rstrip())

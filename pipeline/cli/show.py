@@ -9,7 +9,8 @@ from pipeline.cli.progress import Display
 from stages.errors import InputError
 
 if TYPE_CHECKING:
-    from pipeline.inspect.show import Draw, Step, Stretch, Window
+    from pipeline.inspect.answers import Draw, Stretch, Window
+    from pipeline.inspect.show import Step
 
 
 def show(
@@ -74,7 +75,7 @@ def _render_draw(draw: "Draw") -> None:
 
 
 def _render_step(step: "Step") -> None:
-    from pipeline.inspect.show import Window
+    from pipeline.inspect.answers import Window
 
     for row in step.rows:
         if isinstance(row, Window):

@@ -18,10 +18,6 @@ class Declared:
     tokenizer: TokenizerSettings | None
     train: dict[str, Any]  # trainer settings, which no lock pins
 
-    @property
-    def is_stream(self) -> bool:
-        return self.arm.draw == "stream"
-
     def seed_of(self, entry: MixEntry) -> int:
         return self.arm.seed if entry.seed is None else entry.seed
 
