@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from pipeline.kinds.maps.rows import Arm
-from pipeline.kinds.stream.rows import StreamArm
+from pipeline.inspect.lookups import Lookups
 
 
 @dataclass(frozen=True)
 class Job:
-    arm: Arm | StreamArm
+    lookups: Lookups[Any]  # of the arm
     folder: Path  # empty, and not yet where the user will find it
     progress: Callable[[float], None]  # takes the share that is done
 

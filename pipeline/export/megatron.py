@@ -37,7 +37,7 @@ def _write_index(source: KeptSource, dtype: np.dtype, path: Path) -> dict[str, i
 
 
 def write(job: Job) -> Written:
-    sources, dtype = kept_sources(job, "megatron"), np.dtype("<u2" if job.arm.vocab_size <= 1 << 16 else "<i4")
+    sources, dtype = kept_sources(job, "megatron"), np.dtype("<u2" if job.lookups.arm.vocab_size <= 1 << 16 else "<i4")
     written: dict[str, dict[str, object]] = {}
     for source in sources:
         with (job.folder / f"{source.stem}.bin").open("wb") as file:

@@ -53,12 +53,13 @@ def export(project: Project, name: str, format: str, out: Path, observer: Observ
     check_free(out)
 
     from pipeline.export.job import Job
+    from pipeline.inspect.lookups import lookups_of
     from pipeline.loader.open import load_arm
 
     arm = load_arm(locked)
     with filling(out) as folder:
         with observer.task(f"{format} {name}", "percent") as progress:
-            job = Job(arm, folder, lambda share: progress(int(100 * share), 100))
+            job = Job(lookups_of(arm), folder, lambda share: progress(int(100 * share), 100))
             written = importlib.import_module(FORMATS[format]).write(job)
         sizes = {path: path.stat().st_size for path in sorted(folder.iterdir())}
         files, done, total = {}, 0, sum(sizes.values())

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.export.job import Job, file_stems
-from pipeline.kinds.stream.rows import StreamArm
 from pipeline.project.locked_arm import LockedArm
 from stages.errors import InputError
 from stages.store.shards import Shard, shards_of
@@ -18,8 +17,8 @@ from stages.store.shards import Shard, shards_of
 @dataclass(frozen=True)
 class KeptShard:
     shard: Shard
-    whole: np.ndarray  # the tokens in each of the shard's sequences
-    kept: np.ndarray  # and how many of them are kept, from its start
+    whole: np.ndarray  # int64[sequences]: the tokens in each
+    kept: np.ndarray  # int64[sequences]: how many of them are kept, from its start
 
     def lengths(self) -> np.ndarray:
         return self.kept[self.kept > 0]
@@ -40,41 +39,36 @@ class KeptSource:
     name: str
     stem: str  # of its files
     weight: float
+    overflow: str  # its rule for sequences that are longer than a row
 
     def shards(self) -> Iterator[KeptShard]:
-        declared, settings = self.arm.declared, self.arm.declared.sources[self.name]
-        highest = max(settings.max_tier(entry.pool) for entry in declared.arm.mix if entry.source == self.name)
-        overflow = "split" if declared.is_stream else settings.overflow_rule
+        declared, highest = self.arm.declared, self.arm.declared.highest_tier(self.name)
         tiers, fitting = self.arm.artifacts.tiers(self.name).by_document(), declared.arm.context + 1
         for shard in shards_of(self.arm.artifacts.tokens(self.name)):
             whole = np.diff(shard.offsets().view(np.int64))
             kept = whole * np.repeat(tiers[shard.document_range] <= highest, np.diff(shard.document_bounds()))
-            if overflow != "split":
-                kept[kept > fitting] = fitting if overflow == "truncate" else 0
+            if self.overflow != "split":
+                kept[kept > fitting] = fitting if self.overflow == "truncate" else 0
             if kept.any():
                 yield KeptShard(shard, whole, kept)
 
 
 def kept_sources(job: Job, format: str) -> list[KeptSource]:
-    """Those that the arm trains on. The weight is a stream's own, or else the share of all targets of the run."""
-    locked = job.arm.locked
-    if isinstance(job.arm, StreamArm):
-        weights = {entry.source: entry.weight or 0.0 for entry in locked.declared.arm.mix}
-    else:
-        targets = {name: sum(epoch.targets[name] for epoch in locked.lock.epochs) for name in job.arm.sources}
-        weights = {name: count / sum(targets.values()) for name, count in targets.items() if count}
+    """Those that the arm trains on."""
+    locked, weights = job.lookups.locked, job.lookups.blend()
     for name in weights:
         if locked.declared.sources[name].unit == "example":
             raise InputError(
                 f"`{name}` holds examples, and the format `{format}` has no place for their masks: a model would be "
                 "trained on the prompts too.\nUse `--format parquet`."
             )
-    return [KeptSource(locked, name, stem, weights[name]) for name, stem in file_stems(list(weights)).items()]
+    stems = file_stems(list(weights))
+    return [KeptSource(locked, name, stems[name], weights[name], job.lookups.overflow_rule(name)) for name in weights]
 
 
 def tokens_of(job: Job, sources: list[KeptSource], source: KeptSource) -> Iterator[tuple[Shard, np.ndarray]]:
     """The kept tokens of one of the sources, shard by shard, with the job's progress through them all."""
-    sizes = [job.arm.locked.lock.sources[other.name].counts["tokens"] for other in sources]
+    sizes = [job.lookups.locked.lock.sources[other.name].counts["tokens"] for other in sources]
     before = sum(sizes[: sources.index(source)])
     for kept in source.shards():
         job.progress((before + kept.shard.first_token) / sum(sizes))
@@ -82,8 +76,7 @@ def tokens_of(job: Job, sources: list[KeptSource], source: KeptSource) -> Iterat
 
 
 def order_note(job: Job) -> str:
-    lost = "its draws" if isinstance(job.arm, StreamArm) else "its shuffle, windows, crops, passes and phases"
     return (
         "This format does not keep the arm's training order. It holds each kept sequence once, in the order of the "
-        f"input files, without {lost}."
+        f"input files, without {job.lookups.ORDER_PARTS}."
     )

@@ -7,7 +7,6 @@ import numpy as np
 
 from pipeline.export.job import Job, Written
 from pipeline.export.sequences import KeptSource, kept_sources, order_note, tokens_of
-from pipeline.kinds.stream.rows import StreamArm
 from stages.errors import InputError
 
 SHARD_TOKENS = 100_000_000
@@ -16,10 +15,7 @@ SHARD_TOKENS = 100_000_000
 def _numbered(job: Job, sources: list[KeptSource], source: KeptSource) -> Iterator[tuple[int, np.ndarray]]:
     """Runs of tokens, each with the number of the file that it belongs in."""
     runs = tokens_of(job, sources, source)
-    if isinstance(job.arm, StreamArm):
-        # Its own shards, so that the same draws give the same rows.
-        offering = job.arm.locked.artifacts.streams(source.name).manifest.training
-        numbers = {shard.input: number for number, shard in enumerate(offering)}
+    if (numbers := job.lookups.raw_file_numbers(source.name)) is not None:
         yield from ((numbers[shard.input], tokens) for shard, tokens in runs if shard.input in numbers)
         return
     # The remainder joins the last file, since alone it might be too short for a row.
@@ -32,9 +28,9 @@ def _numbered(job: Job, sources: list[KeptSource], source: KeptSource) -> Iterat
 
 
 def write(job: Job) -> Written:
-    arm, sources = job.arm, kept_sources(job, "uint16")
+    arm, sources = job.lookups.arm, kept_sources(job, "uint16")
     if arm.vocab_size > 1 << 16:
-        other = "`--format megatron`" + ("" if isinstance(arm, StreamArm) else " or `--format parquet`")
+        other = "`--format megatron`" + " or `--format parquet`" * job.lookups.HAS_END
         raise InputError(
             f"The ids of `{arm.name}` go up to {arm.vocab_size - 1:,}, and uint16 holds none over 65,535.\nUse {other}."
         )
@@ -54,8 +50,4 @@ def write(job: Job) -> Written:
     settings = arm.locked.declared.arm
     text = json.dumps({"sources": mix, "sampler_version": settings.sampler_version}, ensure_ascii=False, indent=1)
     (job.folder / "mix.json").write_text(text + "\n", encoding="utf-8")
-    notes = [order_note(job)]
-    if isinstance(arm, StreamArm):
-        same = f"`context = {arm.context}`, `seed = {settings.seed}`" + ", `aligned = true`" * settings.aligned
-        notes.append(f"A stream arm over this mix.json draws the same rows, given {same}.")
-    return Written(False, written, notes)
+    return Written(False, written, [order_note(job), *job.lookups.raw_export_notes()])

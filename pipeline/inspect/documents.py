@@ -5,82 +5,89 @@ Each look-up is a few binary searches in mapped files.
 
 from bisect import bisect_right
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
-import msgspec
 import numpy as np
 
+from pipeline.inspect.answers import Origin, Stretch
 from pipeline.project.locked_arm import LockedArm
-from stages.store import npy
-from stages.store.shards import DOCUMENT, Shard, shards_of
+from stages.store.shards import Shard, shards_of
 from stages.tiers.settings import EXCLUDED, PROBE, VALIDATION
 
 if TYPE_CHECKING:
     from stages.tokenize.encoders.base import Encoder
 
+_MOST_OPEN_SHARDS = 64
 
-class Origin(msgspec.Struct, kw_only=True):
-    """Where a document comes from. Raw tokens have no record and no id."""
 
-    source: str
-    file: str
-    record: int | None
-    id: str | None
-    tier: int
+class _OpenShard:
+    """Maps each of a shard's files when it is first needed."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.shard = shard
+
+    tokens = cached_property(lambda self: self.shard.tokens(random=True))
+    mask = cached_property(lambda self: self.shard.mask(random=True))
+    offsets = cached_property(lambda self: self.shard.offsets())
+    documents = cached_property(lambda self: self.shard.documents())
+    ids = cached_property(lambda self: self.shard.ids())
 
 
 class SourceDocuments:
+    """Tokens and documents are numbered through all shards of the source."""
+
     def __init__(self, arm: LockedArm, source: str) -> None:
         self.arm = arm
         self.source = source
         self.settings = arm.declared.sources[source]
         self.shards = shards_of(arm.artifacts.tokens(source))
-        self._array = lru_cache(256)(lambda folder, name: npy.load(folder / name, random=True))
+        self._open = lru_cache(_MOST_OPEN_SHARDS)(lambda number: _OpenShard(self.shards[number]))
 
     @cached_property
-    def _names(self) -> list[str]:
+    def file_names(self) -> list[str]:
         return self.arm.input_names(self.source)
 
     @cached_property
     def _tiers(self) -> np.ndarray:
         return self.arm.artifacts.tiers(self.source).by_document(random=True)
 
-    def _shard_with_token(self, token: int) -> Shard:
-        return self.shards[bisect_right(self.shards, token, key=lambda shard: shard.first_token) - 1]
+    def _with_token(self, token: int) -> _OpenShard:
+        return self._open(bisect_right(self.shards, token, key=lambda shard: shard.first_token) - 1)
 
-    def _shard_with_document(self, document: int) -> Shard:
-        return self.shards[bisect_right(self.shards, document, key=lambda shard: shard.first_document) - 1]
+    def _with_document(self, document: int) -> _OpenShard:
+        return self._open(bisect_right(self.shards, document, key=lambda shard: shard.first_document) - 1)
 
-    def _table(self, shard: Shard) -> np.ndarray:
-        return self._array(shard.folder, "documents.npy").view(DOCUMENT)
+    def tokens(self, start: int, count: int) -> np.ndarray:
+        """uint16 or uint32[count], or fewer where the shard ends."""
+        found = self._with_token(start)
+        return found.tokens[start - found.shard.first_token :][:count]
 
-    def read(self, name: str, start: int, count: int) -> np.ndarray:
-        """A part of `tokens.npy` or `mask.npy`, from token `start` of the source. It ends where its shard does."""
-        shard = self._shard_with_token(start)
-        return self._array(shard.folder, name)[start - shard.first_token :][:count]
+    def supervised(self, start: int, count: int) -> np.ndarray:
+        """bool[count], for tokens of one shard. Only in examples is any false."""
+        found = self._with_token(start)
+        return found.mask[start - found.shard.first_token :][:count] > 0 if found.shard.masked else np.ones(count, bool)
 
     def document_at(self, token: int) -> int:
-        shard = self._shard_with_token(token)
-        sequence = bisect_right(self._array(shard.folder, "offsets.npy"), token - shard.first_token) - 1
-        return shard.first_document + bisect_right(self._table(shard)["sequences_end"], sequence)
+        found = self._with_token(token)
+        sequence = bisect_right(found.offsets, token - found.shard.first_token) - 1
+        return found.shard.first_document + bisect_right(found.documents["sequences_end"], sequence)
 
     def span(self, document: int) -> tuple[int, int]:
-        """Its first token in the source, and the one after its last."""
-        shard = self._shard_with_document(document)
-        row, ends = document - shard.first_document, self._table(shard)["sequences_end"]
-        offsets = self._array(shard.folder, "offsets.npy")
-        return shard.first_token + int(offsets[ends[row - 1] if row else 0]), shard.first_token + int(
-            offsets[ends[row]]
-        )
+        """Its first token, and the one after its last."""
+        found = self._with_document(document)
+        row, ends = document - found.shard.first_document, found.documents["sequences_end"]
+        start, end = found.offsets[ends[row - 1] if row else 0], found.offsets[ends[row]]
+        return found.shard.first_token + int(start), found.shard.first_token + int(end)
 
     def origin(self, document: int) -> Origin:
-        shard = self._shard_with_document(document)
-        file, tier = self._names[shard.input], int(self._tiers[document])
+        found = self._with_document(document)
+        input, record = found.shard.origin(document)
+        file, tier = self.file_names[input], int(self._tiers[document])
         if self.settings.unit == "tokens":
             return Origin(source=self.source, file=file, record=None, id=None, tier=tier)
-        row, table = document - shard.first_document, self._table(shard)
-        name = self._array(shard.folder, "ids.npy")[table["id_end"][row - 1] if row else 0 : table["id_end"][row]]
-        record = shard.first_record + int(table["record"][row])
+        row, table = document - found.shard.first_document, found.documents
+        name = found.ids[table["id_end"][row - 1] if row else 0 : table["id_end"][row]]
         return Origin(source=self.source, file=file, record=record, id=name.tobytes().decode(), tier=tier)
 
     def tier_name(self, tier: int) -> str:
@@ -105,3 +112,12 @@ class ArmDocuments:
     @cached_property
     def encoder(self) -> "Encoder | None":
         return self.arm.encoder()
+
+    def stretches(self, tokens: np.ndarray, supervised: np.ndarray) -> list[Stretch]:
+        """A row's text, cut wherever targets begin or end. Both arrays have one value for each token."""
+        assert self.encoder is not None
+        cuts = [0, *(np.flatnonzero(np.diff(supervised)) + 1).tolist(), len(tokens)]
+        return [
+            Stretch(self.encoder.decode(tokens[start:end], special=True), end - start, bool(supervised[start]))
+            for start, end in pairwise(cuts)
+        ]

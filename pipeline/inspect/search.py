@@ -24,7 +24,7 @@ def _utf8(text: str) -> bytes:
 
 
 def with_id(shard: Shard, wanted: str) -> np.ndarray:
-    """The places in the shard of the documents with this id."""
+    """The numbers, within the shard, of the documents with this id."""
     needle, ends, ids = _utf8(wanted), shard.documents()["id_end"].astype(np.int64), shard.ids()
     rows = np.flatnonzero(np.diff(ends, prepend=0) == len(needle))
     for back, byte in enumerate(reversed(needle), 1):  # ids mostly share their start and differ at the end
@@ -49,15 +49,15 @@ def _as_stored(encoder: Encoder, texts: list[bytes], pieces: list[str]) -> Itera
 
 @dataclass(frozen=True)
 class Phrase:
-    needle: np.ndarray
-    text: np.ndarray  # what each token stands for, end to end
-    text_bounds: np.ndarray
-    tables: tuple[np.ndarray, np.ndarray]
+    needle: np.ndarray  # uint8[bytes]
+    text: np.ndarray  # uint8: what each token stands for, end to end
+    text_bounds: np.ndarray  # int64[vocabulary + 1]
+    tables: tuple[np.ndarray, np.ndarray]  # from `phrase_tables`
 
     @classmethod
     def of(cls, phrase: str, encoder: Encoder, *, in_lines: bool) -> "Phrase":
         """`in_lines` is for sources whose pieces are stripped lines or turns."""
-        from pipeline.inspect.kernels import phrase_tables
+        from pipeline.inspect.phrase_kernel import phrase_tables
 
         _utf8(phrase)
         pieces = [line.strip() for line in phrase.split("\n") if line.strip()] if in_lines else [phrase]
@@ -70,8 +70,8 @@ class Phrase:
         return cls(needle, text, bounds, phrase_tables(needle, text, bounds))
 
     def search(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
-        """The places in the shard of the documents that hold it, and the source's token where it first ends in each."""
-        from pipeline.inspect.kernels import find_phrase
+        """The documents that hold it, numbered within the shard, and the source's token where it first ends in each."""
+        from pipeline.inspect.phrase_kernel import find_phrase
 
         tokens, offsets, bounds = shard.tokens(), shard.offsets(), shard.document_bounds()
         ends = find_phrase(tokens, offsets, bounds, self.needle, self.text, self.text_bounds, *self.tables)

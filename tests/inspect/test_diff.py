@@ -5,9 +5,8 @@ import shutil
 import pytest
 
 from pipeline.cli import run
-from pipeline.inspect import uses
-from pipeline.inspect.diff import rows as orders
 from pipeline.inspect.show import describe_step
+from pipeline.kinds.maps import compare, scans
 from pipeline.loader.open import open_arm
 from tests.inspect.arms import records
 from tests.projects import cli, edit_recipe, make_project, write_jsonl
@@ -84,7 +83,7 @@ def test_a_renamed_file(changed):
 
 
 def test_one_changed_word_is_found_under_equal_maps(changed, monkeypatch):
-    monkeypatch.setattr(orders, "_SLOTS_AT_ONCE", 320)
+    monkeypatch.setattr(compare, "_SLOTS_AT_ONCE", 320)
     places = []
 
     def change(root):
@@ -116,7 +115,7 @@ def test_streams_with_other_seeds(changed):
 
 @pytest.mark.parametrize("pair", [("main", "fresh"), ("budget", "passes"), ("tuning", "budget")])
 def test_overlap_counts_the_documents_that_steps_hold(arms, pair, monkeypatch):
-    monkeypatch.setattr(uses, "SLAB", 101)
+    monkeypatch.setattr(scans, "WINDOWS_AT_ONCE", 101)
     a, b = ({(r.file, r.record) for r in describe_step(open_arm(name, arms), 0, 10**6).rows} for name in pair)
     found = cli(arms, "diff", *pair, "--json", status=1).json
     assert found["documents"] == {"both": len(a & b), "only_a": len(a - b), "only_b": len(b - a)}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.inspect import uses
+from pipeline.kinds.maps import scans
 from pipeline.loader.open import open_arm
 from tests.inspect.arms import LAYOUTS, MAPPED
 from tests.projects import cli, edit_recipe
@@ -39,8 +39,8 @@ def test_the_numbers_are_what_the_loader_serves(arms, name, layout, size):
 
 @pytest.mark.parametrize("name", MAPPED)
 def test_unique_targets_are_the_distinct_tokens_that_are_scored(arms, name, monkeypatch):
-    monkeypatch.setattr(uses, "CHUNK", 70)
-    monkeypatch.setattr(uses, "SLAB", 300)
+    monkeypatch.setattr(scans, "IDS_AT_ONCE", 70)
+    monkeypatch.setattr(scans, "WINDOWS_AT_ONCE", 300)
     arm = open_arm(name, arms)
     scored = {source: [] for source in arm.sources}
     for epoch, length in enumerate(arm.index.lengths):

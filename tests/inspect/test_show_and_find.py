@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.inspect import uses
 from pipeline.inspect.find import find
 from pipeline.inspect.show import describe_step, describe_window
+from pipeline.kinds.maps import scans
 from pipeline.loader.open import open_arm
 from stages.tokenize.readers import parts
 from tests.inspect.arms import LAYOUTS, MAPPED, records, text_of
@@ -51,8 +51,8 @@ def test_show_gives_the_loaders_rows_and_their_records(arms, opened, name, layou
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("name", MAPPED)
 def test_find_lists_exactly_the_steps_that_show_a_document(opened, name, layout, monkeypatch):
-    monkeypatch.setattr(uses, "CHUNK", 100)
-    monkeypatch.setattr(uses, "_SIEVE_BITS", 4)
+    monkeypatch.setattr(scans, "IDS_AT_ONCE", 100)
+    monkeypatch.setattr(scans, "_SIEVE_BITS", 4)
     arm, shown = opened[name], {}
     for step in range(len(arm.batches(50, layout=layout))):
         for row in describe_step(arm, step, 50, layout).rows:

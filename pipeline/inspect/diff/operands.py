@@ -1,4 +1,4 @@
-"""One side of a `diff`: a lock, or an arm that no lock describes as recipe and inputs now have it. Nothing is built."""
+"""One operand of `diff`: a lock, or an arm as its recipe and inputs now stand if no lock matches. Nothing is built."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from pipeline.kinds.maps.rows import Arm
-from pipeline.kinds.stream.rows import StreamArm
+from pipeline.loader.base import BaseArm
 from pipeline.loader.open import load_arm
 from pipeline.observer import Observer
 from pipeline.project.artifacts import Place
@@ -35,7 +34,7 @@ class _Request(msgspec.Struct):
 
 
 def _by_name_and_digest(listing: InputList) -> SourceInputs:
-    """Enough for a request, though not to read them."""
+    """Input files that are enough to make a request, but cannot be read."""
 
     def files(listed: list[ListedFile]) -> list[InputFile]:
         return [InputFile(file.name, Path(file.name), Pin(file.size, file.sha256), "") for file in listed]
@@ -44,7 +43,7 @@ def _by_name_and_digest(listing: InputList) -> SourceInputs:
 
 
 @dataclass(frozen=True)
-class Side:
+class Operand:
     name: str  # as it was given
     declared: Declared
     lock: Lock | None
@@ -53,7 +52,7 @@ class Side:
     projects: list[Project]  # where to look for artifacts
     revisions: dict[Place, int]
 
-    def load(self, observer: Observer) -> Arm | StreamArm | None:
+    def load(self, observer: Observer) -> BaseArm | None:
         """None unless it has a lock, and all its artifacts are here and whole."""
         if self.lock is None:
             return None
@@ -69,7 +68,7 @@ class Side:
         return None
 
     def stage_requests(self) -> dict[Place, Any]:
-        """What each stage would be asked to do. Where these are equal for two sides, so is all that they build."""
+        """What each stage would be asked to do. Where these are equal for two operands, so is all that they build."""
         settings = self.declared.tokenizer
         tokenizer = settings and TokenizerPin(files=self.tokenizer_files, canary="", bos=settings.bos, eos=settings.eos)
         inputs = {name: _by_name_and_digest(found) for name, found in self.inputs.items() if not isinstance(found, str)}
@@ -88,7 +87,7 @@ def _locked_inputs(lock: Lock, source: str, projects: list[Project]) -> InputLis
     return next(filter(None, (read_input_list(project, digest) for project in projects)), digest)
 
 
-def _locked_side(name: str, lock: Lock, projects: list[Project]) -> Side:
+def _locked_operand(name: str, lock: Lock, projects: list[Project]) -> Operand:
     try:
         request = msgspec.convert(lock.request, _Request)
         sources = {source: request.sources[source] for source in request.arm.source_names}
@@ -97,20 +96,22 @@ def _locked_side(name: str, lock: Lock, projects: list[Project]) -> Side:
         cause = f"it lacks the source {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{name} is not a valid lock: {cause}.\nRestore it from version control.") from None
     declared = Declared(lock.arm, request.arm, sources, request.tokenizer, {})
-    return Side(name, declared, lock, lock.tokenizer.files if lock.tokenizer else {}, inputs, projects, lock.revisions)
+    return Operand(
+        name, declared, lock, lock.tokenizer.files if lock.tokenizer else {}, inputs, projects, lock.revisions
+    )
 
 
-def _arm_side(name: str, project: Project, observer: Observer) -> Side:
+def _arm_operand(name: str, project: Project, observer: Observer) -> Operand:
     declared, lock = project.recipe.declare(name), read_lock(project, name)
     digests = DigestCache(project.store, observer=observer)
-    # Where inputs are not on this machine, the lock's word for them will do.
+    # Where inputs are not on this machine, the lock's list of them will do.
     found = find_inputs(
         project, declared, digests, allow_absent=lock is not None and lock.sources.keys() >= declared.sources.keys()
     )
     changes = source_changes(project, lock, declared, found, digests) if lock else []
     digests.save()
     if lock and all(change.kind == "absent" for change in changes):
-        return _locked_side(name, lock, [project])
+        return _locked_operand(name, lock, [project])
     if lock:
         observer.note(f"`{name}` has moved away from its lock, and is compared as it now stands.")
     inputs = {
@@ -119,19 +120,19 @@ def _arm_side(name: str, project: Project, observer: Observer) -> Side:
     }
     spec = declared.tokenizer_spec(project.root)
     revisions = {node.place: revision_for(node, found) for node in kind_of(declared).nodes}
-    return Side(name, declared, None, hash_tokenizer(spec) if spec else {}, inputs, [project], revisions)
+    return Operand(name, declared, None, hash_tokenizer(spec) if spec else {}, inputs, [project], revisions)
 
 
-def open_side(name: str, project: Project | None, observer: Observer) -> Side:
+def open_operand(name: str, project: Project | None, observer: Observer) -> Operand:
     """A lock file in another project's `manifests/locks/` is looked up there too."""
     path, projects = Path(name), [project] if project else []
     if project and name in project.recipe.arms:
-        return _arm_side(name, project, observer)
+        return _arm_operand(name, project, observer)
     if project and not path.exists():
         path = project.root / path
     if path.exists() and not path.is_dir():
         homes = [Project(home) for home in path.absolute().parents[2:3] if (home / RECIPE).is_file()]
-        return _locked_side(name, read_lock_file(path), projects + homes)
+        return _locked_operand(name, read_lock_file(path), projects + homes)
     if project and "/" not in name and path.suffix != ".json":
         project.recipe.declare(name)  # raises, with the nearest name
     raise InputError(f"There is no file {name}.\nGive a lock file, or an arm's name from inside its project.")

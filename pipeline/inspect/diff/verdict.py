@@ -8,18 +8,16 @@ from typing import Any, Literal
 
 import msgspec
 
+from pipeline.inspect.answers import FirstDifference
 from pipeline.inspect.diff.documents import Overlap, overlap
-from pipeline.inspect.diff.operands import Side, open_side
-from pipeline.inspect.diff.rows import Parting, same_streams, where_maps_part, where_streams_part
-from pipeline.kinds.maps.rows import Arm
-from pipeline.kinds.stream.rows import StreamArm
+from pipeline.inspect.diff.operands import Operand, open_operand
+from pipeline.inspect.lookups import lookups_of, lookups_type
 from pipeline.observer import SILENT, Observer
 from pipeline.project.artifacts import Place
 from pipeline.project.drift import differences
 from pipeline.project.folder import Project
 from pipeline.project.graph.revisions import FIRST
 from pipeline.project.inputs import InputList, ListedFile, list_digest
-from pipeline.project.lock import Lock
 from stages.stage import STAGES
 from stages.store.pins import to_json
 
@@ -59,10 +57,10 @@ class Diff(msgspec.Struct, kw_only=True):
     inputs: list[InputChange]
     first_stage: StagePlace | None
     documents: Overlap | None = None
-    first_difference: Parting | None = None
+    first_difference: FirstDifference | None = None
 
 
-def _pair_sources(a: Side, b: Side) -> dict[str, str]:
+def _pair_sources(a: Operand, b: Operand) -> dict[str, str]:
     """A's name for each of B's sources that has a counterpart: the same name, or else the next that is left over."""
     spare_a = [name for name in a.declared.sources if name not in b.declared.sources]
     spare_b = [name for name in b.declared.sources if name not in a.declared.sources]
@@ -70,19 +68,22 @@ def _pair_sources(a: Side, b: Side) -> dict[str, str]:
     return same | dict(zip(spare_b, spare_a, strict=False))
 
 
-def _settings(a: Side, b: Side, pairs: dict[str, str]) -> list[Setting]:
-    def comparable(side: Side, names: dict[str, str]) -> dict[str, Any]:
-        request = side.lock.request if side.lock else side.declared.request()
-        tokenizer = request.get("tokenizer", {}) | {"name": side.declared.arm.tokenizer, "files": side.tokenizer_files}
-        if a.lock and b.lock and side.lock and side.lock.tokenizer:
-            tokenizer["canary"] = side.lock.tokenizer.canary
+def _settings(a: Operand, b: Operand, pairs: dict[str, str]) -> list[Setting]:
+    def comparable(operand: Operand, names: dict[str, str]) -> dict[str, Any]:
+        request = operand.lock.request if operand.lock else operand.declared.request()
+        tokenizer = request.get("tokenizer", {}) | {
+            "name": operand.declared.arm.tokenizer,
+            "files": operand.tokenizer_files,
+        }
+        if a.lock and b.lock and operand.lock and operand.lock.tokenizer:
+            tokenizer["canary"] = operand.lock.tokenizer.canary
         return request["arm"] | {
-            "mix": {str(place): entry for place, entry in enumerate(request["arm"]["mix"])},
+            "mix": {str(number): entry for number, entry in enumerate(request["arm"]["mix"])},
             "sources": {names.get(name, name): table for name, table in request["sources"].items()},
             "tokenizer": tokenizer,
             **{
                 ".".join(filter(None, ("revisions", stage, source and names.get(source, source)))): revision
-                for (stage, source), revision in side.revisions.items()
+                for (stage, source), revision in operand.revisions.items()
                 if revision > FIRST
             },
         }
@@ -105,7 +106,7 @@ def _file_changes(ours: list[ListedFile], theirs: list[ListedFile]) -> Iterator[
         yield None, "other order"
 
 
-def _inputs(a: Side, b: Side, pairs: dict[str, str]) -> Iterator[InputChange]:
+def _inputs(a: Operand, b: Operand, pairs: dict[str, str]) -> Iterator[InputChange]:
     for theirs, ours in pairs.items():
         old, new = a.inputs[ours], b.inputs[theirs]
         if isinstance(old, str) or isinstance(new, str):  # a lock file that came without its lists
@@ -122,46 +123,34 @@ def _list_digest(listing: InputList | str) -> str:
     return listing if isinstance(listing, str) else list_digest(to_json(listing))
 
 
-def _first_stage(a: Side, b: Side, pairs: dict[str, str]) -> StagePlace | None:
-    """By what was built if both have locks, and else by what would be. A stream's last stage is its draws."""
+def _first_stage(a: Operand, b: Operand, pairs: dict[str, str]) -> StagePlace | None:
+    """By what was built if both have locks, and else by what would be."""
 
-    def stages(side: Side, names: dict[str, str]) -> dict[Place, Any]:
-        arm = side.declared.arm
-        pinned = a.lock and b.lock and side.lock
+    def stages(operand: Operand, names: dict[str, str]) -> dict[Place, Any]:
+        arm = operand.declared.arm
+        pinned = a.lock and b.lock and operand.lock
         found: dict[Place, Any] = (
-            {stage.place: stage.manifest for stage in pinned.stages} if pinned else side.stage_requests()
+            {stage.place: stage.manifest for stage in pinned.stages} if pinned else operand.stage_requests()
         )
         mix = [names.get(entry.source, entry.source) for entry in arm.mix]
-        if side.declared.is_stream:
-            weights = [entry.weight for entry in arm.mix]
-            found["draws", None] = (
-                mix,
-                weights,
-                arm.context,
-                arm.seed,
-                "aligned" if arm.aligned else arm.sampler_version,
-            )
-        else:
-            found["epochs", None] = mix, found.get(("epochs", None))
+        lookups = lookups_type(operand.declared)
+        order = lookups.ORDER_STAGE, None
+        found[order] = mix, lookups.order_settings(operand.declared), found.get(order)
         return {(stage, source and names.get(source, source)): value for (stage, source), value in found.items()}
 
     ours, theirs = stages(a, {}), stages(b, pairs)
-    for stage in (*STAGES, "draws"):
+    orders = [lookups_type(operand.declared).ORDER_STAGE for operand in (a, b)]
+    for stage in (*STAGES, *orders):
         for place in ours | theirs:
             if place[0] == stage and ours.get(place) != theirs.get(place):
                 return StagePlace(*place)
     return None
 
 
-def _size(lock: Lock) -> tuple[int, int, int]:
-    """What a lock alone tells of the rows: their number and targets, or a stream's row length."""
-    windows, targets = sum(e.windows for e in lock.epochs), sum(sum(e.targets.values()) for e in lock.epochs)
-    return windows, targets, 0 if lock.epochs else lock.request["arm"]["context"]
-
-
 def diff(project: Project | None, name_a: str, name_b: str, observer: Observer = SILENT) -> Diff:
-    a, b = open_side(name_a, project, observer), open_side(name_b, project, observer)
-    pairs, ours, theirs = _pair_sources(a, b), a.load(observer), b.load(observer)
+    a, b = open_operand(name_a, project, observer), open_operand(name_b, project, observer)
+    pairs, built = _pair_sources(a, b), (a.load(observer), b.load(observer))
+    ours, theirs = (lookups_of(arm) if arm else None for arm in built)
     result = Diff(
         a=Compared(a.name, a.lock.digest if a.lock else None, ours is not None),
         b=Compared(b.name, b.lock.digest if b.lock else None, theirs is not None),
@@ -174,16 +163,11 @@ def diff(project: Project | None, name_a: str, name_b: str, observer: Observer =
         result.verdict = "undecided" if result.first_stage else "same request"
     elif a.lock.digest == b.lock.digest:
         result.verdict = "same digest"
-    elif isinstance(ours, Arm) and isinstance(theirs, Arm):
+    elif ours and theirs and type(ours) is type(theirs):
         with observer.task("comparing", "rows") as progress:
-            result.first_difference = where_maps_part(ours, theirs, progress)
-        result.verdict = "different" if result.first_difference else "same rows"
-    elif isinstance(ours, StreamArm) and isinstance(theirs, StreamArm):
-        if same_streams(ours, theirs):
-            result.verdict = "same rows"
-        else:
-            result.first_difference = where_streams_part(ours, theirs)
-    elif _size(a.lock) == _size(b.lock):
+            same, result.first_difference = ours.compare_rows(theirs, progress)
+        result.verdict = "same rows" if same else "different"
+    elif lookups_type(a.declared).locked_size(a.lock) == lookups_type(b.declared).locked_size(b.lock):
         result.verdict = "undecided"
     result.same = result.verdict.startswith("same")
     return result

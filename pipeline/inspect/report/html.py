@@ -6,9 +6,7 @@ from importlib.resources import files
 
 import jinja2
 
-from pipeline.inspect.report.blocks import Bars
-from pipeline.inspect.report.card import Card
-from pipeline.inspect.report.outline import outline
+from pipeline.inspect.blocks import Bars, Block
 from pipeline.text import inert
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 48, 10, 700, 180  # of the area that bars stand in
@@ -55,10 +53,10 @@ def _finalize(value: object) -> object:
     return inert(value) if type(value) is str else value  # a macro's result is markup, and stays so
 
 
-def as_html(card: Card) -> str:
+def as_html(arm: str, outline: list[Block]) -> str:
     environment = jinja2.Environment(
         autoescape=True, finalize=_finalize, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"kind": lambda value: type(value).__name__, "plot": _plot}
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    return template.render(arm=card.arm, blocks=outline(card), left=_LEFT, right=_LEFT + _WIDTH, floor=_TOP + _HEIGHT)
+    return template.render(arm=arm, blocks=outline, left=_LEFT, right=_LEFT + _WIDTH, floor=_TOP + _HEIGHT)

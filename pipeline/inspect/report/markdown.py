@@ -3,9 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from pipeline.inspect.report import blocks
-from pipeline.inspect.report.card import Card
-from pipeline.inspect.report.outline import outline
+from pipeline.inspect import blocks
 from pipeline.text import inert
 
 _BAR_WIDTH = 30
@@ -75,5 +73,5 @@ def _block(block: blocks.Block) -> str:
     )
 
 
-def as_markdown(card: Card) -> str:
-    return "\n\n".join(map(_block, outline(card))) + "\n"
+def as_markdown(outline: list[blocks.Block]) -> str:
+    return "\n\n".join(map(_block, outline)) + "\n"

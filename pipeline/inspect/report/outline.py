@@ -1,26 +1,20 @@
 """What a data card says, and in which order, whatever its format."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from pipeline.inspect.report.blocks import Bars, Block, Cell, Digest, Facts, Heading, Link, Paragraph, Table, Text
-from pipeline.inspect.report.card import STREAM_BATCH, Card, SourceCard
-from pipeline.inspect.show import Draw, Window
+from pipeline.inspect.answers import ShownRow, Window
+from pipeline.inspect.blocks import Bars, Block, Cell, Digest, Facts, Heading, Link, Paragraph, Table, Text
+from pipeline.inspect.lookups import Lookups
+from pipeline.inspect.report.card import Card, SourceCard
 
 _MOST_CHARACTERS = 600  # of one stretch of a sample
-_MOST_BARS = 50
 _MOST_MAPS = 20
 
 
-def _summary(card: Card) -> Iterator[Block]:
+def _summary(card: Card, lookups: Lookups[Any]) -> Iterator[Block]:
     lock, settings = card.lock, card.lock.request["arm"]
-    facts: dict[str, Cell] = {"Digest": Digest(card.digest)}
-    if lock.epochs:
-        facts["Epochs"] = len(lock.epochs)
-        facts["Rows"] = sum(entry.windows or 0 for entry in card.mix)
-        facts["Targets"] = sum(entry.targets or 0 for entry in card.mix)
-    else:
-        rule = "aligned" if settings.get("aligned") else f"sampler version {lock.sampler_version}"
-        facts["Draws"] = f"a stream with replacement, {rule}"
+    facts: dict[str, Cell] = {"Digest": Digest(card.digest), **lookups.card_facts()}
     tokenizer = lock.request.get("tokenizer", {}).get("path", "none")
     facts |= {"Context": card.context, "Tokenizer": f"{tokenizer} ({card.vocabulary:,} ids)", "Seed": str(card.seed)}
     if crop := settings.get("crop"):
@@ -29,43 +23,12 @@ def _summary(card: Card) -> Iterator[Block]:
     yield Facts(facts)
 
 
-def _targets_by_epoch(card: Card) -> Bars:
-    epochs = card.lock.epochs
-    width = -(-len(epochs) // _MOST_BARS)
-    groups = [range(first, min(first + width, len(epochs))) for first in range(0, len(epochs), width)]
-    labels = [f"{group[0]}–{group[-1]}" if len(group) > 1 else str(group[0]) for group in groups]
-    sources = list(dict.fromkeys(entry.source for entry in card.mix))
-    series = {name: [sum(epochs[epoch].targets[name] for epoch in group) for group in groups] for name in sources}
-    return Bars("Targets by epoch", "epoch", labels, series, list(range(len(sources))))
-
-
-def _mixture(card: Card) -> Iterator[Block]:
-    yield Heading(2, "Mixture")
-    named: list[list[Cell]] = [[entry.source, entry.pool or "all", f"{entry.share:.2%}"] for entry in card.mix]
-    pairs = list(zip(named, card.mix, strict=True))
-    if card.lock.epochs:
-        yield Paragraph(
-            "A target is a token that the model learns to predict. A base gives each of its rows once in every epoch, "
-            "and a quota gives a set share of the targets. Passes say how often a row comes, on average."
-        )
-        yield Table(
-            ["source", "pool", ">share", "role", ">rows", ">targets", ">passes"],
-            [[*row, entry.role, entry.windows or 0, entry.targets or 0, f"{entry.passes:.2f}"] for row, entry in pairs],
-        )
-        yield _targets_by_epoch(card)
-    else:
-        yield Paragraph("A stream has no epochs. Each row comes from a source that is picked by its share.")
-        yield Table(["source", "pool", ">share", ">tokens"], [[*row, entry.available_targets] for row, entry in pairs])
-        series = {entry.source: [round(entry.share * 10_000)] for entry in card.mix}
-        yield Bars("Expected rows in 10,000", "step", ["any"], series, list(range(len(series))))
-
-
-def _lengths(name: str, source: SourceCard, place: int) -> Iterator[Block]:
+def _lengths(name: str, source: SourceCard, colour: int) -> Iterator[Block]:
     if lengths := source.lengths:
         labels = [
             f"{bin.lowest}–{bin.highest}" if bin.lowest < bin.highest else str(bin.lowest) for bin in lengths.bins
         ]
-        yield Bars("Sequences by length", "tokens", labels, {name: [bin.sequences for bin in lengths.bins]}, [place])
+        yield Bars("Sequences by length", "tokens", labels, {name: [bin.sequences for bin in lengths.bins]}, [colour])
         sampled = lengths.measured < source.counts["sequences"]
         yield Paragraph(
             f"Of {'an evenly spaced sample of' if sampled else 'all'} {lengths.measured:,} sequences, in every tier: "
@@ -74,7 +37,7 @@ def _lengths(name: str, source: SourceCard, place: int) -> Iterator[Block]:
         )
 
 
-def _source(card: Card, name: str, place: int) -> Iterator[Block]:
+def _source(card: Card, name: str, colour: int) -> Iterator[Block]:
     source, counts = card.sources[name], card.sources[name].counts
     in_mix, raw = any(entry.source == name for entry in card.mix), source.unit == "tokens"
     yield Heading(3, name if in_mix else f"{name} (evaluation only)")
@@ -102,7 +65,7 @@ def _source(card: Card, name: str, place: int) -> Iterator[Block]:
             [">tier", "meaning", ">documents", ">characters", "in this arm"],
             [[t.tier, t.name, t.documents, t.characters, "yes" if t.kept else "no"] for t in source.tiers],
         )
-    yield from _lengths(name, source, place)
+    yield from _lengths(name, source, colour)
 
 
 def _shortened(text: str) -> str:
@@ -110,11 +73,11 @@ def _shortened(text: str) -> str:
     return text if extra <= 0 else f"{text[:_MOST_CHARACTERS]} [and {extra:,} more characters]"
 
 
-def _sample(card: Card, row: Window | Draw) -> Iterator[Block]:
-    place = f"Epoch {row.epoch}, position {row.position}" if isinstance(row, Window) else f"Row {row.row}"
+def _sample(card: Card, row: ShownRow) -> Iterator[Block]:
+    where = f"Epoch {row.epoch}, position {row.position}" if isinstance(row, Window) else f"Row {row.row}"
     origin = row.file if row.record is None else f"{row.file}, record {row.record}, id {row.id}"
     cropped = f", after a crop of {row.crop:,}" if isinstance(row, Window) and row.crop else ""
-    yield Paragraph(f"{place}: {row.targets:,} targets{cropped}, from {row.source} ({origin})")
+    yield Paragraph(f"{where}: {row.targets:,} targets{cropped}, from {row.source} ({origin})")
     if isinstance(row, Window) and card.sources[row.source].unit == "example":
         yield Text([(_shortened(stretch.text), not stretch.supervised) for stretch in row.stretches])
     else:
@@ -127,21 +90,21 @@ def _digests(card: Card) -> Iterator[Block]:
     digests += [(f"input list of {name}", source.inputs) for name, source in lock.sources.items()]
     digests += [(f"{s.stage} manifest" + (f" of {s.source}" if s.source else ""), s.manifest) for s in lock.stages]
     digests += [(f"map of epoch {number}", epoch.sha256) for number, epoch in enumerate(lock.epochs[:_MOST_MAPS])]
-    yield Heading(2, "DigestCache")
+    yield Heading(2, "Digests")
     yield Table(["file", "SHA-256"], [[name, Digest(sha)] for name, sha in digests])
     if len(lock.epochs) > _MOST_MAPS:
         yield Paragraph("The lock has the digests of the later maps too.")
 
 
-def outline(card: Card) -> Iterator[Block]:
-    yield from _summary(card)
-    yield from _mixture(card)
+def outline(card: Card, lookups: Lookups[Any]) -> Iterator[Block]:
+    yield from _summary(card, lookups)
+    yield Heading(2, "Mixture")
+    yield from lookups.card_mixture()
     yield Heading(2, "Sources and licences")
-    for place, name in enumerate(card.sources):
-        yield from _source(card, name, place)
+    for colour, name in enumerate(card.sources):
+        yield from _source(card, name, colour)
     yield Heading(2, "Sample rows")
-    where = "in training order" if card.lock.epochs else f"in step 0, at a batch size of {STREAM_BATCH}"
-    yield Paragraph(f"The first rows of each source {where}.")
+    yield Paragraph(f"The first rows of each source {lookups.SAMPLES_FROM}.")
     for row in card.samples:
         yield from _sample(card, row)
     yield Heading(2, "Rebuilding")

@@ -1,4 +1,4 @@
-"""What a card is made of. Every string in a block is plain text, which each renderer escapes in its own way."""
+"""What a data card is made of. Every string in a block is plain text, which each renderer escapes in its own way."""
 
 import re
 from dataclasses import dataclass
@@ -53,7 +53,7 @@ class Bars:
     axis: str  # what the labels are
     labels: list[str]
     series: dict[str, list[int]]
-    colours: list[int]  # for each series, the place of its source
+    colours: list[int]  # for each series, the number of its source
 
 
 @dataclass(frozen=True)

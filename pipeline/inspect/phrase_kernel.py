@@ -1,35 +1,15 @@
-"""The two scans that NumPy cannot do in one pass."""
+"""Searching token shards for a phrase, by the bytes that the tokens stand for. It is one pass, with no decoding."""
 
 import numpy as np
 
-from stages.epochs.kernels import cropped
 from stages.native.jit import inline, kernel
-from stages.windows.kernels import size_of
 
 _NEWLINE = 10
 
 
-@kernel
-def longest_uses(
-    windows: np.ndarray, numbers: np.ndarray, salts: np.ndarray, below: np.uint64, minimum: np.uint64
-) -> np.ndarray:
-    """For each of these windows, its targets under the salt that crops it least."""
-    longest = np.empty(len(numbers), np.int64)
-    for at in range(len(numbers)):
-        number = np.uint64(numbers[at])
-        window = windows[number]
-        least = size_of(window)
-        for salt in salts:
-            least = min(least, cropped(window, number, salt, below, minimum))
-            if least == 0:
-                break
-        longest[at] = size_of(window) - least
-    return longest
-
-
 @inline
 def _advance(needle: np.ndarray, borders: np.ndarray, matched: int, byte: int) -> int:
-    """One step of Knuth, Morris and Pratt's search. A whole match stays."""
+    """One step of Knuth, Morris and Pratt's search. Once the whole needle has matched, it stays matched."""
     if matched == len(needle):
         return matched
     while matched and needle[matched] != byte:
@@ -39,7 +19,8 @@ def _advance(needle: np.ndarray, borders: np.ndarray, matched: int, byte: int) -
 
 @kernel
 def phrase_tables(needle: np.ndarray, text: np.ndarray, text_bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The needle's borders, and how much of it each token matches when nothing is matched before it."""
+    """`borders` is the needle's table of fallbacks, int64[bytes]. `openings`, int32[vocabulary], says how much of the
+    needle each token matches when nothing is matched before it."""
     borders, openings = np.zeros(len(needle), np.int64), np.zeros(len(text_bounds) - 1, np.int32)
     for at in range(1, len(needle)):
         borders[at] = _advance(needle, borders, borders[at - 1], needle[at])
@@ -60,7 +41,7 @@ def find_phrase(
     borders: np.ndarray,
     openings: np.ndarray,
 ) -> np.ndarray:
-    """For each document of a shard, the token in which the needle first ends, or -1.
+    """int64[documents of a shard]: the token in which the needle first ends, or -1.
 
     Token `t` stands for `text[text_bounds[t]:text_bounds[t + 1]]`, and a newline joins a document's sequences.
     """

@@ -1,0 +1,123 @@
+"""The parts of answers that each kind of arm fills in. Their fields are those of `--json`."""
+
+from typing import Literal
+
+import msgspec
+
+LockState = Literal["none", "same", "differs", "unreadable"]
+
+
+class Origin(msgspec.Struct, kw_only=True):
+    """Where a document comes from. Raw tokens have no record and no id."""
+
+    source: str
+    file: str
+    record: int | None
+    id: str | None
+    tier: int
+
+
+class Stretch(msgspec.Struct):
+    """Neighbouring tokens that are all targets, or none of them. Its text spells out special tokens."""
+
+    text: str
+    tokens: int
+    supervised: bool
+
+
+class Window(Origin, kw_only=True):
+    """A window of an epoch map, as `show` gives it."""
+
+    epoch: int
+    position: int
+    pass_number: int = msgspec.field(name="pass")  # over its source's windows; for a base, the epoch
+    crop: int  # tokens dropped from its start
+    targets: int
+    tokens: list[int]
+    text: str
+    stretches: list[Stretch]
+    row: int | None = None  # in the global batch, where a step was asked for
+
+
+class Draw(Origin, kw_only=True):
+    """A row of a stream. It may run through several documents, and its own origin is that of the first."""
+
+    row: int
+    offset: int  # among the kept tokens of its file
+    targets: int
+    tokens: list[int]
+    text: str | None  # None with no tokenizer
+    documents: list[Origin]
+
+
+ShownRow = Window | Draw
+
+
+class Use(msgspec.Struct):
+    """One time that training meets a document."""
+
+    epoch: int
+    position: int
+    step: int
+
+
+class Match(Origin, kw_only=True):
+    """A document that `find` found."""
+
+    tier_name: str
+    excerpt: str | None
+    trained: bool | None = False  # None where a stream may draw it
+    reason: str | None = None  # why no use is listed
+    uses: list[Use] = []
+
+
+Matches = dict[tuple[str, int], Match]  # by source and document number, ascending within a source
+
+
+class SourcePlan(msgspec.Struct, kw_only=True):
+    """A source over all its mix entries. A stream has no end, so its totals are None."""
+
+    share: float
+    available_targets: int  # in its largest pool of the mix, before any crop
+    windows: int | None = None
+    targets: int | None = None
+    unique_targets: int | None = None
+    repeated_targets: int | None = None
+    passes: float | None = None  # windows used for each one available
+    steps_per_pass: float | None = None  # of a stream: until it has drawn as many targets as are available
+    left_out: dict[str, int]
+
+
+class RunPlan(msgspec.Struct, kw_only=True):
+    """What a run of an arm will consume."""
+
+    arm: str
+    digest: str
+    lock: LockState
+    context: int
+    batch_size: int
+    layout: str | None = None
+    epochs: int | None = None
+    steps: int | None = None
+    rows: int | None = None
+    slots: int | None = None  # rows times their width, over all steps
+    targets: int | None = None
+    unique_targets: int | None = None
+    repeated_targets: int | None = None
+    targets_per_step: float
+    padding: float = 0.0  # the share of slots that hold no token
+    sources: dict[str, SourcePlan]
+
+
+class MapPosition(msgspec.Struct):
+    epoch: int
+    position: int
+
+
+class FirstDifference(msgspec.Struct, omit_defaults=True):
+    """For maps, how many rows agree, and the next row of each arm that has one. For streams, a step and its row."""
+
+    row: int
+    a: MapPosition | None = None
+    b: MapPosition | None = None
+    step: int | None = None
