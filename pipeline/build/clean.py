@@ -20,7 +20,6 @@ from pipeline.project.disk_use import LAYOUTS, Needs, bytes_under
 from pipeline.project.folder import Project
 from pipeline.project.lock import read_lock_file
 from pipeline.recipe.globs import AbsentError, expand, match
-from pipeline.transfer.pull import INCOMING
 from stages.errors import InputError
 from stages.stage import STAGES
 from stages.store.artifacts import Store
@@ -100,7 +99,7 @@ def _candidates(store: Store, needed: set[Path]) -> Iterator[tuple[Path, Kind]]:
                 yield folder, "unlocked"
     for draft in _children(store.tmp):
         yield draft, "leftover"
-    for download in _children(store.root / INCOMING):  # a live `pull` would hold the build lock
+    for download in _children(store.incoming):  # a live `pull` would hold the build lock
         if _KEY.fullmatch(download.name):
             yield download, "leftover"
     for scratch in _children(scratch_root(store)):

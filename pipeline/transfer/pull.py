@@ -27,7 +27,6 @@ from stages.store.manifests import Manifest, decode_manifest
 from stages.store.pins import Pin, pin_file
 from stages.store.views import Artifact, view_of
 
-INCOMING = "incoming"
 _MOST_MANIFEST_BYTES = 1 << 30  # a lock pins a manifest's digest, but not its size
 
 
@@ -47,7 +46,7 @@ class _Puller:
 
     @property
     def incoming(self) -> Path:
-        return self.project.store.root / INCOMING
+        return self.project.store.incoming
 
     def _corrupted(self, what: str) -> MismatchError:
         return MismatchError(

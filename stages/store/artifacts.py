@@ -81,6 +81,11 @@ class Store:
     def tmp(self) -> Path:
         return self.root / "tmp"
 
+    @property
+    def incoming(self) -> Path:
+        """Where `pull` gathers its downloads."""
+        return self.root / "incoming"
+
     def folder(self, stage: str, key: str) -> Path:
         return self.root / stage / key
 

@@ -25,7 +25,8 @@ PIPELINE = [sys.executable, "-m", "pipeline"]
 PIPELINE_ON_PROCESSES = [
     sys.executable,
     "-c",
-    "from pipeline import cli, executors as e; e._MOST_THREADS = e._WORTH_PROCESSES_BYTES = 0; cli.main()",
+    "import pipeline.cli, pipeline.executors.pools as e\n"
+    "e._MOST_THREADS = e._WORTH_PROCESSES_BYTES = 0; pipeline.cli.main()",
 ]
 
 

@@ -24,7 +24,11 @@ from tests.faults.builds import (
 from tests.projects import cli
 
 CLONE_NEWNS = 0x20000
-NUMBER_WINDOWS = "import numpy as n; from stages.kept import Runs; print(Runs(n.array([2]), n.array([5])).numbers())"
+NUMBER_WINDOWS = """
+import numpy as np
+from stages.epochs.window_ranges import Ranges
+print(Ranges(np.array([2]), np.array([5])).numbers())
+"""
 
 
 def mount(*arguments):
