@@ -12,9 +12,9 @@ from pipeline.inspect.blocks import Bars, Block, Cell, Paragraph, Table
 from pipeline.inspect.lookups import SAMPLES_PER_SOURCE, Batching, Lookups, RowGroup
 from pipeline.inspect.ranges import check_range, refuse_ranks
 from pipeline.kinds.maps.compare import first_difference
+from pipeline.kinds.maps.index import Located
 from pipeline.kinds.maps.rows import Arm
 from pipeline.kinds.maps.scans import coverage, entries_of, input_tokens, mapped_documents, positions_of_windows
-from pipeline.loader.index import Located
 from pipeline.project.lock import Lock
 
 _POSITIONS_SAMPLED = 4096  # at the start of each epoch
