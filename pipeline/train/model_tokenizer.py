@@ -6,7 +6,7 @@ from typing import Any
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers
 
-from pipeline.runs.feed import AnyArm
+from pipeline.loader.base import BaseArm
 from stages.errors import InputError
 from stages.native.spans import Spans
 from stages.tokenize.encoders.base import Encoder
@@ -40,7 +40,7 @@ def _converted(path: Path) -> Any:
     return tokenizer
 
 
-def _of_arm(arm: AnyArm, encoder: Encoder) -> Any:
+def _of_arm(arm: BaseArm, encoder: Encoder) -> Any:
     spec = arm.locked.declared.tokenizer_spec(arm.locked.project.root)
     assert spec
     files = tokenizer_files(Path(spec.path))
@@ -61,7 +61,7 @@ def _reads_alike(tokenizer: Any, encoder: Encoder) -> bool:
     return max(ids) < len(tokenizer) and tokenizer.decode(ids).split() == encoder.decode(ids, special=True).split()
 
 
-def fitting_tokenizer(place: str, name: str, arm: AnyArm) -> Any:
+def fitting_tokenizer(place: str, name: str, arm: BaseArm) -> Any:
     """The model's own, or the arm's where the model has none or a smaller one. None if neither has one."""
     tokenizer, encoder = _of_model(place), arm.locked.encoder()
     if encoder is None:
