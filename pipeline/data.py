@@ -2,7 +2,8 @@
 
 import sys
 
-from pipeline.loader import batches, evaluation, open, receipt, sequence
+from pipeline.kinds.maps import batches
+from pipeline.loader import base, evaluation, receipt, sequence
 
-for module in (batches, evaluation, open, receipt, sequence):
-    sys.modules[module.__name__.replace(".loader.", ".data.")] = module
+_MOVED = {"batches": batches, "evaluation": evaluation, "open": base, "receipt": receipt, "sequence": sequence}
+sys.modules.update({f"{__name__}.{name}": module for name, module in _MOVED.items()})

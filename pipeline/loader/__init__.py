@@ -1,1 +1,1 @@
-"""The loader: a batch is a function of the arm and the step. It imports no torch."""
+"""From a step to a batch, with NumPy only: what all kinds of arm share. `base.BaseArm` is the interface."""

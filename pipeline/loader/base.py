@@ -1,23 +1,37 @@
-"""What arms with maps and stream arms share. A pickle holds only the project, the name and the digest."""
+"""The interface for an arm's rows. Each kind of arm implements it in `pipeline/kinds/KIND/rows.py`.
 
+Making an arm reads manifests and no token. A pickle of one holds only its project, its name and its digest.
+"""
+
+import pkgutil
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from pipeline.loader.arguments import one_of
+from pipeline.loader.batches import RankBatches
 from pipeline.loader.evaluation import EvalRows, TextSizes
-from pipeline.loader.open import reopen
+from pipeline.loader.feed import Feed, SplitFeed
 from pipeline.loader.sequence import Batch
-from pipeline.loader.tokens import TokenLine
-from pipeline.project.locked_arm import LockedArm
+from pipeline.loader.tokens import TokenReader
+from pipeline.project.folder import Project
+from pipeline.project.locked_arm import LockedArm, open_locked, require_lock
+from pipeline.recipe.train_settings import TrainSettings
+from stages.errors import MismatchError
 from stages.store.shards import shards_of
 
-NOT_IN_MIX = -1
+NOT_IN_MIX = -1  # the `source` of a row whose source is only in `eval`
+_TRAINING_PAD_TO = 8
+
+B = TypeVar("B", bound=RankBatches)
 
 
 class BaseArm(ABC):
+    # Internal: whether a step has the same rows however it is split among ranks and micro-batches.
+    HAS_GLOBAL_BATCH: ClassVar[bool] = False
+
     def __init__(self, locked: LockedArm) -> None:
         declared, lock = locked.declared, locked.lock
         self.locked = locked  # internal
@@ -34,8 +48,7 @@ class BaseArm(ABC):
             self.vocab_size = max(self.vocab_size, vocabulary.size)
             self.pad_id = (vocabulary.eos or 0) if vocabulary.pad is None else vocabulary.pad
 
-        shards = {name: shards_of(locked.artifacts.tokens(name)) for name in declared.sources}
-        self._tokens = TokenLine(shards, {name for name in shards if declared.sources[name].unit == "example"})
+        self._tokens = TokenReader({name: shards_of(locked.artifacts.tokens(name)) for name in declared.sources})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reopen, (str(self.locked.project.root), self.name, self.digest)
@@ -44,14 +57,21 @@ class BaseArm(ABC):
         return f"<arm {self.name}, digest {self.digest[:12]}>"
 
     def validation(self, source: str) -> EvalRows:
-        """The held-out rows of a source of `mix` or `eval`."""
+        """The held-out rows of a source of `mix` or `eval`.
+
+        for batch in arm.validation("web").head(256).batches(32): ...
+        """
         return EvalRows(self, source, self._validation_rows(one_of("source", source, self.licenses)))
 
     def probe(self, source: str) -> EvalRows:
-        """The rows of a source's probe, which every pool trains on."""
+        """The rows of a source's probe, which every pool trains on. Score them as you score `validation(source)`."""
         return EvalRows(self, source, self._probe_rows(one_of("source", source, self.licenses)))
 
-    # Internal from here on. Each kind of arm names an evaluation row by one number.
+    # Internal from here on. Each kind of arm names an evaluation row by one integer of its own choice.
+
+    @abstractmethod
+    def feed(self, settings: TrainSettings, rank: int = 0, world_size: int = 1) -> Feed:
+        """What our trainer reads."""
 
     @abstractmethod
     def _validation_rows(self, source: str) -> np.ndarray: ...
@@ -60,7 +80,8 @@ class BaseArm(ABC):
     def _probe_rows(self, source: str) -> np.ndarray: ...
 
     @abstractmethod
-    def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch: ...
+    def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch:
+        """`input_ids`, `targets` and `attention_mask`, int64[rows, context], and `source`, int64[rows]."""
 
     def _entries_of(self, source: str, rows: int) -> np.ndarray:
         return np.full(rows, self.sources.index(source) if source in self.sources else NOT_IN_MIX, np.int64)
@@ -70,3 +91,53 @@ class BaseArm(ABC):
         """None unless a tokenizer can spell all ids."""
         encoder = self.locked.encoder()
         return TextSizes(encoder) if encoder and encoder.vocabulary.size == self.vocab_size else None
+
+
+class FiniteArm(BaseArm, Generic[B]):
+    """An arm whose rows have one fixed order, and an end."""
+
+    HAS_GLOBAL_BATCH = True
+    BATCHES: type[B]
+
+    def batches(
+        self,
+        batch_size: int,
+        layout: str = "padded",
+        rank: int = 0,
+        world_size: int = 1,
+        pad_to: int | None = None,
+        style: str | None = None,
+    ) -> B:
+        """All steps of the run, as a picklable sequence of dicts of arrays.
+
+            batches = arm.batches(512, layout="packed", rank=rank, world_size=8)
+            for batch in batches[resumed_at:]:
+                batch["input_ids"]  # int64[64, arm.context]
+
+        `batch_size` counts the rows of the global batch, of which this rank gets `rank::world_size`. `layout` is
+        "padded", "bucketed" or "packed". `pad_to` pads only to the longest row, rounded up to that multiple.
+        `style="hf"` gives whole windows with unshifted `labels`, as Hugging Face models take them.
+        """
+        return self.BATCHES(self, batch_size, layout, rank, world_size, pad_to, style)
+
+    def feed(self, settings: TrainSettings, rank: int = 0, world_size: int = 1) -> Feed:
+        pad_to = None if settings.layout == "packed" else _TRAINING_PAD_TO
+        batches = self.batches(settings.batch_size, settings.layout, rank, world_size, pad_to)
+        return SplitFeed(batches, settings.accumulation)
+
+
+def rows_class(locked: LockedArm) -> type[BaseArm]:
+    return pkgutil.resolve_name(locked.kind.ROWS)
+
+
+def reopen(root: str, name: str, digest: str) -> BaseArm:
+    """What a pickled arm calls."""
+    project = Project.find(root)
+    found = require_lock(project, name).digest
+    if found != digest:
+        raise MismatchError(
+            f"Arm `{name}` has changed since it was opened: its digest was {digest[:12]}, and is now {found[:12]}.\n"
+            "Restore its recipe and lock, or open it again to read the new data."
+        )
+    locked = open_locked(project, name)
+    return rows_class(locked)(locked)

@@ -1,18 +1,16 @@
 """Validation and probe rows, and how much text they score."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from pipeline.loader.arguments import whole
-from pipeline.loader.sequence import Batch, BatchSequence
-from pipeline.loader.tokens import IGNORE
+from pipeline.loader.sequence import UNSCORED, Batch, BatchSequence
 from stages.native.spans import Spans
-from stages.tokenize.encoders.base import Encoder
 
 if TYPE_CHECKING:
-    from pipeline.loader.base import BaseArm
+    from stages.tokenize.encoders.base import Encoder
 
 _SLOTS_AT_ONCE = 1 << 18
 
@@ -20,7 +18,7 @@ _SLOTS_AT_ONCE = 1 << 18
 class TextSizes:
     """How much text each token stands for. A character counts at its first byte."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: "Encoder") -> None:
         texts = encoder.token_bytes()
         self._bytes = np.array([len(text) for text in texts])
         self._characters = np.array([sum(byte & 0xC0 != 0x80 for byte in text) for text in texts])
@@ -31,17 +29,34 @@ class TextSizes:
         self._bos = encoder.vocabulary.bos
 
     def of(self, batch: Batch) -> np.ndarray:
-        """The characters and bytes of its targets."""
-        scored = batch["targets"] != IGNORE
+        """int64[2]: the characters and the bytes that the batch's targets spell."""
+        scored = batch["targets"] != UNSCORED
         targets = batch["targets"][scored]
         added = self._may_be_added[targets[batch["input_ids"][scored] == self._bos]].sum()
         return np.array([self._characters[targets].sum(), self._bytes[targets].sum()]) - added
 
 
-class EvalRows:
-    """Uncropped rows of one source, in the order of its files. Each count reads all of them once."""
+class Evaluated(Protocol):
+    """What evaluation rows know of their arm."""
 
-    def __init__(self, arm: "BaseArm", source: str, rows: np.ndarray) -> None:
+    name: str
+    context: int
+
+    @property
+    def text_sizes(self) -> TextSizes | None: ...
+
+    def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch: ...
+
+
+class EvalRows:
+    """Uncropped rows of one source, in the order of its files. Each count reads all of them once.
+
+    rows = arm.validation("web")
+    nats = sum(summed_loss(batch) for batch in rows.batches(32))
+    bits_per_byte = nats / math.log(2) / rows.bytes
+    """
+
+    def __init__(self, arm: Evaluated, source: str, rows: np.ndarray) -> None:
         self._arm, self._source, self._rows = arm, source, rows
 
     def __len__(self) -> int:
@@ -56,7 +71,7 @@ class EvalRows:
         return EvalRows(self._arm, self._source, self._rows[np.arange(n) * len(self) // max(n, 1)])
 
     def batches(self, size: int) -> BatchSequence:
-        """Padded to the context. The last may be short."""
+        """Batches of `size` rows, each padded to the context. The last batch may have fewer rows."""
         return _EvalBatches(self._arm, self._source, self._rows, whole("size", size, 1))
 
     def _all(self) -> BatchSequence:
@@ -64,7 +79,8 @@ class EvalRows:
 
     @cached_property
     def targets(self) -> int:
-        return sum(int((batch["targets"] != IGNORE).sum()) for batch in self._all())
+        """How many targets are scored."""
+        return sum(int((batch["targets"] != UNSCORED).sum()) for batch in self._all())
 
     @cached_property
     def _text(self) -> list[int] | list[None]:
@@ -83,7 +99,7 @@ class EvalRows:
 
 
 class _EvalBatches(BatchSequence):
-    def __init__(self, arm: "BaseArm", source: str, rows: np.ndarray, size: int) -> None:
+    def __init__(self, arm: Evaluated, source: str, rows: np.ndarray, size: int) -> None:
         self._arm, self._source, self._rows, self._size = arm, source, rows, size
 
     def __len__(self) -> int:

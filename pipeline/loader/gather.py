@@ -6,15 +6,15 @@ import numpy as np
 
 from pipeline.loader.kernels import lay_ramps
 from pipeline.loader.sequence import Batch
-from pipeline.loader.tokens import Pieces
+from pipeline.loader.tokens import Stretches
 
 
 class Windows(NamedTuple):
-    """In row order."""
+    """The windows of a batch, in row order and within a row from left to right."""
 
-    tokens: Pieces
-    sizes: np.ndarray
-    entries: np.ndarray
+    tokens: Stretches
+    sizes: np.ndarray  # int64[windows]: the targets in each, which is one less than its tokens
+    entries: np.ndarray  # int64[windows]: the index of each one's entry in `mix`
 
 
 def _allocate(names: tuple[str, ...], rows: int, width: int) -> Batch:
@@ -23,7 +23,7 @@ def _allocate(names: tuple[str, ...], rows: int, width: int) -> Batch:
 
 
 def _lay_tokens(batch: Batch, windows: Windows, slots: np.ndarray, pad: int) -> np.ndarray:
-    """Gives the slots that each window takes."""
+    """Fill the inputs and the targets or labels, window `w` from `slots[w]` on. Returns each window's length there."""
     hf = "labels" in batch
     lengths = windows.sizes + hf
     windows.tokens.lay(lengths, slots, pad, batch["input_ids"])
@@ -32,7 +32,7 @@ def _lay_tokens(batch: Batch, windows: Windows, slots: np.ndarray, pad: int) -> 
 
 
 def padded_batch(windows: Windows, width: int, pad: int, hf: bool = False) -> Batch:
-    """One window in each row."""
+    """One window in each row. `source` is int64[rows], and the other arrays are int64[rows, width]."""
     rows = len(windows.sizes)
     if not hf:
         block = np.empty((3, rows, width), np.int64)
@@ -51,7 +51,7 @@ def padded_batch(windows: Windows, width: int, pad: int, hf: bool = False) -> Ba
 
 
 def packed_batch(windows: Windows, rows: np.ndarray, width: int, pad: int, hf: bool) -> Batch:
-    """Window `w` goes into `rows[w]`, right after those before it."""
+    """Window `w` goes into `rows[w]`, right after those before it. The arrays are int64[rows, width]."""
     names = ("labels",) if hf else ("targets", "source")
     opens_row = np.diff(rows, prepend=-1) > 0
     batch = _allocate(("input_ids", *names, "position_ids", "segment_ids"), int(opens_row.sum()), width)
@@ -69,8 +69,10 @@ def packed_batch(windows: Windows, rows: np.ndarray, width: int, pad: int, hf: b
 
 
 def _additive_mask(segments: np.ndarray) -> np.ndarray:
-    """transformers can find the windows from `position_ids`, but only in some models, and not while it keeps a cache,
-    which is its default. This mask it always obeys."""
+    """float32[rows, 1, width, width], which keeps attention within each window.
+
+    transformers can also find windows from `position_ids`, but only in some models, and not while it keeps a cache.
+    """
     segments = segments.astype(np.int32)
     visible = (segments[:, None, :, None] == segments[:, None, None, :]) & np.tri(segments.shape[1], dtype=bool)
     return np.where(visible, np.float32(0), np.finfo(np.float32).min)

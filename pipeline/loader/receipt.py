@@ -1,6 +1,6 @@
 """A running digest of the rows that a training loop consumed, in their order. It costs one SHA-256 call per row.
 
-A row is cut after its last scored target, so padding does not count. Its digest is SHA-256 over each remaining place's
+A row is cut after its last scored target, so padding does not count. Its digest is SHA-256 over each remaining slot's
 input id, target and, in a packed batch, position, as little-endian int32. The receipt starts as 32 zero bytes, and each
 step makes it SHA-256 over itself and the digests of the global batch's rows.
 """
@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.loader.sequence import UNSCORED
 from stages.errors import InputError
 
 ROW_BYTES = 32
-_UNSCORED = -100
 
 
 def _columns(batch: Mapping[str, Any]) -> list[np.ndarray]:
@@ -30,7 +30,13 @@ def _columns(batch: Mapping[str, Any]) -> list[np.ndarray]:
 
 
 class Receipt:
-    """To continue a run, pass the `digest` that it had reached."""
+    """The digest of all rows so far. To continue a run, pass the `digest` that it had reached.
+
+    receipt = pipeline.Receipt()
+    for batch in arm.batches(32):
+        receipt.update(batch)
+    receipt.digest  # 64 hex digits
+    """
 
     def __init__(self, digest: str = "0" * 64) -> None:
         if not re.fullmatch("[0-9a-f]{64}", digest):
@@ -52,10 +58,10 @@ class Receipt:
             columns = _columns(batch)
             if not len(columns[0]):
                 continue
-            places = np.stack(columns, axis=2, dtype="<i4", casting="same_kind")
-            ends = ((columns[1] != _UNSCORED) * np.arange(1, places.shape[1] + 1, dtype=np.int32)).max(axis=1)
+            slots = np.stack(columns, axis=2, dtype="<i4", casting="same_kind")
+            ends = ((columns[1] != UNSCORED) * np.arange(1, slots.shape[1] + 1, dtype=np.int32)).max(axis=1)
             digests += [
-                hashlib.sha256(row[:end].tobytes()).digest() for row, end in zip(places, ends.tolist(), strict=True)
+                hashlib.sha256(row[:end].tobytes()).digest() for row, end in zip(slots, ends.tolist(), strict=True)
             ]
         return b"".join(digests)
 

@@ -1,4 +1,4 @@
-"""What every sequence of batches shares: indices and slices as in a list."""
+"""A batch, and a sequence of batches that takes indices and slices as a list does. A batch is built when asked for."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,8 @@ import numpy as np
 from pipeline.loader.arguments import place_among
 
 Batch = dict[str, np.ndarray]
+
+UNSCORED = -100  # a target that adds nothing to the loss: torch's `ignore_index`
 
 
 class BatchSequence(Sequence[Batch]):

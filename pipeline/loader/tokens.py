@@ -1,33 +1,33 @@
-"""The token shards of all of an arm's sources, numbered as one line of tokens.
+"""Reading stretches of tokens from the shards of all of an arm's sources, which are numbered end to end.
 
-A shard is mapped when a row first needs it, with read-ahead off and no descriptor kept. Threads may share one line.
+A shard is mapped when a row first needs it, with read-ahead off and no descriptor kept. Threads may share a reader.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.loader.kernels import find_pieces, hide_unsupervised, lay_rows, lay_tokens, request_pieces
+from pipeline.loader.kernels import find_stretches, hide_unsupervised, lay_rows, lay_tokens, request_stretches
 from pipeline.loader.page_cache import DiskWatch
+from pipeline.loader.sequence import UNSCORED
 from stages.errors import MismatchError
-from stages.store import npy
 from stages.store.shards import Shard
 
-IGNORE = -100
 _MOST_FILES = 30_000  # Linux allows a process some 65,000 maps
 
 
-def load_checked(path: Path, length: int, *, random: bool = False) -> np.ndarray:
-    """Kernels check no bounds, and a file may have been removed or replaced since the arm was opened."""
+def load_checked(load: Callable[[], np.ndarray], length: int, folder: Path) -> np.ndarray:
+    """The array that `load` maps from `folder`, unless its file was removed or resized since the arm was opened."""
+    changed = f"A file in {folder}"
     try:
-        array = npy.load(path, random=random)
-    except FileNotFoundError:
-        array = None
-    if array is None or len(array) != length:
-        raise MismatchError(f"{path} has changed or gone since the arm was opened.\nRun `pipeline prepare` again.")
-    return array
+        if len(array := load()) == length:
+            return array
+    except FileNotFoundError as error:
+        changed = error.filename
+    raise MismatchError(f"{changed} has changed or gone since the arm was opened.\nRun `pipeline prepare` again.")
 
 
 def address_of(array: np.ndarray) -> int:
@@ -35,79 +35,85 @@ def address_of(array: np.ndarray) -> int:
 
 
 class _Mapped:
+    """The shards that are mapped so far."""
+
     def __init__(self, shards: int) -> None:
-        # By shard: the address of its tokens, the bytes in one, and the address of its mask or 0. -1 until mapped.
+        # [shards, 3]: the address of its tokens, the bytes in a token, the address of its mask or 0. -1 until mapped.
         self.table = np.full((shards, 3), -1, np.int64)
         self.arrays: list[np.ndarray] = []
 
-    def add(self, number: int, shard: Shard, masked: bool) -> None:
-        names = ("tokens.npy", "mask.npy") if masked else ("tokens.npy",)
-        arrays = [load_checked(shard.folder / name, shard.counts["tokens"], random=True) for name in names]
+    def add(self, number: int, shard: Shard) -> None:
+        views = (shard.tokens, shard.mask) if shard.masked else (shard.tokens,)
+        arrays = [load_checked(partial(view, random=True), shard.counts["tokens"], shard.folder) for view in views]
         self.arrays += arrays
-        self.table[number] = address_of(arrays[0]), arrays[0].itemsize, address_of(arrays[1]) if masked else 0
+        self.table[number] = address_of(arrays[0]), arrays[0].itemsize, address_of(arrays[1]) if shard.masked else 0
 
 
-class Pieces(NamedTuple):
-    """Where some runs of tokens start in memory."""
+class Stretches(NamedTuple):
+    """Where some stretches of tokens start in memory. Every array here, and `counts` and `slots`, is int64[stretches].
+
+    A slot is an index into the flattened `out`.
+    """
 
     addresses: np.ndarray
-    widths: np.ndarray
-    masks: np.ndarray | None  # None if no source has any
-    cold: bool
+    widths: np.ndarray  # bytes in a token
+    masks: np.ndarray | None  # the address of its first token's mask, or 0. None if no source has masks
+    cold: bool  # whether reads are likely to reach the disk
     owner: _Mapped  # keeps that memory mapped
 
     def _request(self, counts: np.ndarray) -> None:
-        request_pieces(self.addresses, counts * self.widths)
+        request_stretches(self.addresses, counts * self.widths)
         if self.masks is not None:
-            request_pieces(self.masks, counts)
+            request_stretches(self.masks, counts)
 
     def _hide(self, counts: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
         if self.masks is not None:
-            hide_unsupervised(self.masks + (self.masks != 0), counts, slots, IGNORE, out.reshape(-1))
+            hide_unsupervised(self.masks + (self.masks != 0), counts, slots, UNSCORED, out.reshape(-1))
 
     def lay_rows(self, sizes: np.ndarray, pad: int, out: np.ndarray) -> None:
-        """`lay` and `lay_targets` at once, with each run in a row of its own. `out` has inputs, targets and mask."""
+        """`lay` and `lay_targets` at once, a stretch to a row. `out` is [3, rows, width]: inputs, targets and mask."""
         if self.cold:
             self._request(sizes + 1)
-        lay_rows(self.addresses, self.widths, sizes, pad, IGNORE, out)
+        lay_rows(self.addresses, self.widths, sizes, pad, UNSCORED, out)
         if self.masks is not None:
             self._hide(sizes, np.arange(len(sizes)) * out.shape[2], out[1])
 
     def lay(self, counts: np.ndarray, slots: np.ndarray, pad: int, out: np.ndarray) -> None:
+        """Write `counts[s]` tokens of each stretch from `slots[s]` on, and `pad` everywhere else."""
         if self.cold:
             self._request(counts)
         lay_tokens(self.addresses, self.widths, counts, slots, pad, out.reshape(-1))
 
     def lay_targets(self, counts: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
-        """The tokens after each first one, as far as they are supervised."""
-        lay_tokens(self.addresses + self.widths, self.widths, counts, slots, IGNORE, out.reshape(-1))
+        """As `lay`, from each stretch's second token on, with `UNSCORED` for padding and unsupervised tokens."""
+        lay_tokens(self.addresses + self.widths, self.widths, counts, slots, UNSCORED, out.reshape(-1))
         self._hide(counts, slots, out)
 
 
-class TokenLine:
-    def __init__(self, sources: Mapping[str, Sequence[Shard]], masked: set[str]) -> None:
-        self.first_of: dict[str, int] = {}  # each source's first token
-        self._shards: list[tuple[Shard, bool]] = []
+class TokenReader:
+    def __init__(self, sources: Mapping[str, Sequence[Shard]]) -> None:
+        self.first_of: dict[str, int] = {}  # the number of each source's first token
+        self._shards: list[Shard] = []
         firsts, length = [], 0
         for name, shards in sources.items():
             self.first_of[name] = length
             for shard in shards:
-                self._shards.append((shard, name in masked))
+                self._shards.append(shard)
                 firsts.append(length)
                 length += shard.counts["tokens"]
         self._firsts = np.array(firsts, np.int64)
         self._mapped = _Mapped(len(firsts))
-        self._any_masked = bool(masked)
+        self._any_masked = any(shard.masked for shard in self._shards)
         self._disk = DiskWatch()
 
-    def find(self, starts: np.ndarray) -> Pieces:
-        """For runs that start at these tokens, and each end within their shard."""
+    def find(self, starts: np.ndarray) -> Stretches:
+        """The stretches that start at these tokens. Each must end within its shard."""
         if len(self._mapped.arrays) > _MOST_FILES:
             self._mapped = _Mapped(len(self._shards))
         mapped, found = self._mapped, np.empty((4, len(starts)), np.int64)
-        while not find_pieces(starts, self._firsts, mapped.table, found):
+        while not find_stretches(starts, self._firsts, mapped.table, found):
             for number in np.unique(found[0]).tolist():
                 if mapped.table[number, 0] < 0:
-                    mapped.add(number, *self._shards[number])
+                    mapped.add(number, self._shards[number])
         masks = found[3] if self._any_masked else None
-        return Pieces(found[1], found[2], masks, self._disk.is_cold(len(starts)), mapped)
+        return Stretches(found[1], found[2], masks, self._disk.is_cold(len(starts)), mapped)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.loader.base import BaseArm
 from pipeline.loader.open import load_arm
 from pipeline.loader.receipt import Receipt
 from pipeline.observer import SILENT, Observer
 from pipeline.project.folder import Project
 from pipeline.project.locked_arm import open_locked
-from pipeline.runs.feed import AnyArm, open_feed
 from pipeline.runs.folder import Saved
 
 
@@ -18,11 +18,11 @@ class Parting:
     explanation: str
 
 
-def find_parting(saved: Saved, arm: AnyArm, observer: Observer = SILENT) -> Parting | None:
+def find_parting(saved: Saved, arm: BaseArm, observer: Observer = SILENT) -> Parting | None:
     """None if the arm serves the rows that the run consumed up to the checkpoint."""
     state = saved.state
-    world_size = 1 if arm.locked.lock.sampler_version is None else state.world_size
-    feeds = [open_feed(arm, state.settings, rank, world_size) for rank in range(world_size)]
+    world_size = 1 if arm.HAS_GLOBAL_BATCH else state.world_size
+    feeds = [arm.feed(state.settings, rank, world_size) for rank in range(world_size)]
     logged = {record.step: record.receipt for record in saved.run.steps()}
     receipt = Receipt()
     with observer.task(f"replay {arm.name}", "steps") as report:

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
+from pipeline.loader.base import BaseArm
 from pipeline.loader.receipt import Receipt
 from pipeline.observer import Observer
 from pipeline.project.lock import Lock
 from pipeline.recipe.train_settings import TrainSettings, with_preset
-from pipeline.runs.feed import AnyArm, open_feed
 from pipeline.runs.folder import RunFolder, Saved
 from pipeline.runs.records import FORMAT, Checkpoint, Evaluation, Parent, Step
 from pipeline.runs.replay import find_parting
@@ -20,7 +20,7 @@ from pipeline.runs.schedule import learning_rate
 from stages.errors import InputError, MismatchError
 from stages.store.pins import digest_of
 
-_RECIPE_OF_A_STEP = "schedule learning_rate final_learning_rate warmup_steps decay_steps weight_decay clip seed".split()
+_STEP_SETTINGS = "schedule learning_rate final_learning_rate warmup_steps decay_steps weight_decay clip seed".split()
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ def find_origin(folder: RunFolder, branch: Path | None, recipe: dict[str, Any], 
 
 
 def _design(lock: Lock) -> str:
+    """A digest that arms share if they differ in their seeds alone."""
+
     def unseeded(table: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in table.items() if key != "seed"}
 
@@ -65,8 +67,8 @@ def _design(lock: Lock) -> str:
     return digest_of([lock.request | {"arm": arm}, inputs, lock.tokenizer])
 
 
-def _total_steps(arm: AnyArm, settings: TrainSettings, world_size: int) -> int:
-    available = open_feed(arm, settings, 0, world_size).available
+def _total_steps(arm: BaseArm, settings: TrainSettings, world_size: int) -> int:
+    available = arm.feed(settings, 0, world_size).available
     steps = settings.steps or available
     if steps is None:
         raise InputError(f"The stream arm `{arm.name}` never ends.\nSay how long to train with `--steps N`.")
@@ -78,7 +80,7 @@ def _total_steps(arm: AnyArm, settings: TrainSettings, world_size: int) -> int:
     return steps
 
 
-def _pinned(state: Checkpoint) -> dict[str, object]:
+def _pinned(state: Checkpoint, arm: BaseArm) -> dict[str, object]:
     """What must stay as it is for a checkpoint to be continued."""
     settings = state.settings
     pins: dict[str, object] = {"batch size": settings.batch_size, "layout": settings.layout}
@@ -86,15 +88,15 @@ def _pinned(state: Checkpoint) -> dict[str, object]:
     if not settings.model:
         pins["vocabulary size"] = state.vocab_size
         pins |= {key: getattr(settings, key) or "unset" for key in ("width", "heads", "feed_forward", "layers")}
-    if state.sampler_version is not None:
+    if not arm.HAS_GLOBAL_BATCH:
         pins |= {"sampler version": state.sampler_version, "world size": state.world_size}
         pins["accumulation"] = settings.accumulation
         pins["micro-batch"] = settings.batch_size // (state.world_size * settings.accumulation)
     return pins
 
 
-def _check_pins(origin: Origin, old: Checkpoint, new: Checkpoint) -> None:
-    before, now = _pinned(old), _pinned(new)
+def _check_pins(origin: Origin, arm: BaseArm, old: Checkpoint, new: Checkpoint) -> None:
+    before, now = _pinned(old, arm), _pinned(new, arm)
     lines = [
         f"{key}: {before[key]} there, {now[key]} here" for key in before if now.get(key, before[key]) != before[key]
     ]
@@ -112,8 +114,7 @@ def _check_pins(origin: Origin, old: Checkpoint, new: Checkpoint) -> None:
 def _warn_of_another_history(old: Checkpoint, new: Checkpoint, history: list[Step], observer: Observer) -> None:
     """A changed schedule is allowed. It deserves a word where it would have changed the steps already taken."""
     before, now = (
-        {"steps": state.steps} | {key: getattr(state.settings, key) for key in _RECIPE_OF_A_STEP}
-        for state in (old, new)
+        {"steps": state.steps} | {key: getattr(state.settings, key) for key in _STEP_SETTINGS} for state in (old, new)
     )
     changes = ", ".join(f"{key} {before[key]} to {now[key]}" for key in before if before[key] != now[key])
     if not changes:
@@ -128,7 +129,7 @@ def _warn_of_another_history(old: Checkpoint, new: Checkpoint, history: list[Ste
         observer.warn(f"{message} That changes earlier steps too, so the losses will not equal a run's from step 0.")
 
 
-def plan_start(origin: Origin, arm: AnyArm, world_size: int, observer: Observer) -> Start:
+def plan_start(origin: Origin, arm: BaseArm, world_size: int, observer: Observer) -> Start:
     """Raises before anything in the run's folder has changed."""
     settings, saved = origin.settings, origin.saved
     state = Checkpoint(
@@ -155,7 +156,7 @@ def plan_start(origin: Origin, arm: AnyArm, world_size: int, observer: Observer)
         return Start(msgspec.structs.replace(state, steps=_total_steps(arm, settings, world_size)), [], [])
 
     old, parent = saved.state, saved.state.parent
-    _check_pins(origin, old, state)
+    _check_pins(origin, arm, old, state)
     if origin.branches:
         if parting := find_parting(saved, arm, observer):
             raise MismatchError(

@@ -5,11 +5,12 @@ import math
 import numpy as np
 import torch
 
+from pipeline.loader.base import BaseArm
 from pipeline.loader.evaluation import EvalRows
+from pipeline.loader.sequence import UNSCORED
 from pipeline.recipe.train_settings import TrainSettings
-from pipeline.runs.feed import AnyArm
 from pipeline.runs.records import Evaluation, Score
-from pipeline.train.model import UNSCORED, LanguageModel
+from pipeline.train.model import LanguageModel
 from pipeline.train.world import World
 
 _PROMPT_TOKENS = 4  # past those that are never scored, such as an instruction
@@ -18,7 +19,7 @@ _TOP_K = 40
 
 
 class Evaluator:
-    def __init__(self, arm: AnyArm, settings: TrainSettings, world: World) -> None:
+    def __init__(self, arm: BaseArm, settings: TrainSettings, world: World) -> None:
         self.world, self.context = world, arm.context
         self.encoder = arm.locked.encoder()
         self.batch_size = math.ceil(settings.batch_size / (world.size * settings.accumulation))

@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-from pipeline.loader.sequence import Batch
+from pipeline.loader.sequence import UNSCORED, Batch
 from pipeline.recipe.train_settings import TrainSettings
-from pipeline.train.model import UNSCORED, LanguageModel
+from pipeline.train.model import LanguageModel
 from pipeline.train.world import World
 
 OPTIMIZER = "optimizer.safetensors"
@@ -21,14 +21,14 @@ OPTIMIZER = "optimizer.safetensors"
 
 @dataclass(frozen=True)
 class Measured:
-    """Of a global batch. The lists go by place in the mix."""
+    """Of a global batch. The lists have one item for each mix entry."""
 
     losses: list[float]  # summed
     targets: list[int]
     gradient_norm: float
 
     def by_source(self, sources: Sequence[str]) -> dict[str, float]:
-        """The mean loss of each source that is in the batch. A source may have several places in the mix."""
+        """The mean loss of each source that is in the batch. A source may have several entries in the mix."""
         losses, targets = dict.fromkeys(sources, 0.0), dict.fromkeys(sources, 0)
         for source, loss, count in zip(sources, self.losses, self.targets, strict=True):
             losses[source] += loss

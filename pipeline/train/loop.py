@@ -10,10 +10,10 @@ import msgspec
 import torch
 
 from pipeline.build.prepare import prepare_for_use
+from pipeline.loader.base import BaseArm
 from pipeline.loader.open import load_arm
 from pipeline.loader.receipt import ROW_BYTES, Receipt
 from pipeline.project.folder import Project
-from pipeline.runs.feed import AnyArm, open_feed
 from pipeline.runs.folder import Saved
 from pipeline.runs.plots import draw_losses
 from pipeline.runs.records import Checkpoint, Evaluation, Step
@@ -42,7 +42,7 @@ def _seed(*parts: object) -> None:
     torch.manual_seed(int(digest_of(parts)[:15], 16))
 
 
-def _model(arm: AnyArm, state: Checkpoint, saved: Saved | None, world: World) -> LanguageModel:
+def _model(arm: BaseArm, state: Checkpoint, saved: Saved | None, world: World) -> LanguageModel:
     _seed(state.settings.seed)
     if state.settings.model:
         from pipeline.train.pretrained import Pretrained
@@ -55,13 +55,13 @@ def _model(arm: AnyArm, state: Checkpoint, saved: Saved | None, world: World) ->
 
 
 class Trainer:
-    def __init__(self, arm: AnyArm, origin: Origin, start: Start, world: World, watcher: Watcher) -> None:
+    def __init__(self, arm: BaseArm, origin: Origin, start: Start, world: World, watcher: Watcher) -> None:
         self.arm, self.folder, self.world, self.watcher = arm, origin.folder, world, watcher
         self.state, self.settings = start.state, start.state.settings
         self.steps, self.evaluations = start.steps, start.evaluations
         self.saved_step = 0 if origin.branches else start.state.step
         self.drawn_step = 0
-        self.feed = open_feed(arm, self.settings, world.rank, world.size)
+        self.feed = arm.feed(self.settings, world.rank, world.size)
         self.evaluator = Evaluator(arm, self.settings, world)
         self.learner = Learner(_model(arm, self.state, origin.saved, world), self.settings, len(arm.sources), world)
         if origin.saved:

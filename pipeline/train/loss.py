@@ -53,7 +53,10 @@ class _SummedLoss(torch.autograd.Function):
 
 
 def summed_loss(hidden: Tensor, matrix: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """The sum, which can be differentiated, and each target's loss, which cannot."""
+    """The sum, which can be differentiated, and each target's loss, which cannot.
+
+    `hidden` is [targets, width], `matrix` is [vocabulary, width], and `targets` is [targets].
+    """
     if torch.is_grad_enabled():
         return _SummedLoss.apply(hidden, matrix, targets)
     losses = _losses(hidden, matrix, targets, None)

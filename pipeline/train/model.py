@@ -9,10 +9,10 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pipeline.loader.sequence import UNSCORED
 from pipeline.recipe.train_settings import TrainSettings
 from pipeline.train.loss import summed_loss
 
-UNSCORED = -100
 WEIGHTS = "model.safetensors"
 
 Tensors = dict[str, Tensor]
@@ -21,11 +21,14 @@ Tensors = dict[str, Tensor]
 class LanguageModel(nn.Module, ABC):
     @abstractmethod
     def loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
-        """The loss summed over the scored targets, and each one's own, detached, in row order."""
+        """The loss summed over the scored targets, and each one's own, detached, in row order.
+
+        `batch` has `input_ids` and `targets`, [rows, width], and for packed rows `position_ids` and `segment_ids`.
+        """
 
     @abstractmethod
     def next_logits(self, ids: Tensor) -> Tensor:
-        """Of the token that follows one row of ids."""
+        """[vocabulary]: the logits of the token that follows `ids`, which is one row."""
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...
@@ -43,6 +46,7 @@ class Block(nn.Module):
         self.feed_forward_output = nn.Linear(feed_forward, width, bias=False)
 
     def forward(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
+        """`hidden` is [rows, length, width], and so is the result."""
         projected = self.query_key_value(self.attention_norm(hidden))
         query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mixed = functional.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=mask is None)

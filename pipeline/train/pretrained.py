@@ -8,9 +8,10 @@ import transformers
 from torch import Tensor
 from torch.nn import functional
 
+from pipeline.loader.base import BaseArm
+from pipeline.loader.sequence import UNSCORED
 from pipeline.recipe.train_settings import TrainSettings
-from pipeline.runs.feed import AnyArm
-from pipeline.train.model import UNSCORED, LanguageModel, Tensors
+from pipeline.train.model import LanguageModel, Tensors
 from pipeline.train.model_tokenizer import fitting_tokenizer
 from pipeline.train.world import World
 from stages.errors import InputError
@@ -31,7 +32,7 @@ def _load(place: str, attention: str) -> Any:
         ) from None
 
 
-def _check_fit(model: Any, name: str, arm: AnyArm) -> None:
+def _check_fit(model: Any, name: str, arm: BaseArm) -> None:
     embedded = model.get_input_embeddings().num_embeddings
     if arm.vocab_size > embedded:
         raise InputError(
@@ -47,7 +48,7 @@ def _check_fit(model: Any, name: str, arm: AnyArm) -> None:
 
 
 class Pretrained(LanguageModel):
-    def __init__(self, arm: AnyArm, settings: TrainSettings, checkpoint: Path | None, world: World) -> None:
+    def __init__(self, arm: BaseArm, settings: TrainSettings, checkpoint: Path | None, world: World) -> None:
         super().__init__()
         assert settings.model
         transformers.logging.disable_progress_bar()

@@ -11,8 +11,9 @@ import pytest
 
 import pipeline
 from pipeline import InputError, MismatchError
-from pipeline.loader import layouts, row_counts, tokens
+from pipeline.kinds.maps import layouts, row_counts
 from pipeline.loader import page_cache as disk
+from pipeline.loader import tokens
 from tests.projects import cli, edit_recipe
 
 

@@ -10,7 +10,7 @@ import torch
 
 import pipeline
 from pipeline import Receipt
-from pipeline.runs.feed import MapFeed
+from pipeline.loader.feed import SplitFeed
 from tests.projects import cli, edit_recipe, make_project
 from tests.train.running import SETTINGS, checkpoints, column, metadata, train
 
@@ -77,7 +77,7 @@ def test_a_run_holds_the_receipt_that_a_users_loop_gets(root, tmp_path, layout):
 
 @pytest.mark.parametrize("rows", [[0, 1, 3], [0, 1, 1, 3], [0, 2, 1, 3]], ids=["skips", "repeats", "swaps"])
 def test_a_loader_that_mistakes_one_row_fails(root, tmp_path, monkeypatch, rows):
-    sound = MapFeed.micro_batches
+    sound = SplitFeed.micro_batches
 
     def faulty(self, step):
         return [
@@ -85,7 +85,7 @@ def test_a_loader_that_mistakes_one_row_fails(root, tmp_path, monkeypatch, rows)
         ]
 
     with monkeypatch.context() as patch:
-        patch.setattr(MapFeed, "micro_batches", faulty)
+        patch.setattr(SplitFeed, "micro_batches", faulty)
         train(root, "main", tmp_path, "--stop-after", 5, "--batch-size", 4)
     result = cli(root, "verify", "--run", tmp_path, "--json", status=1)
     assert result.json["parts_at"] == 3

@@ -1,12 +1,12 @@
-"""An arm with epoch maps."""
+"""The rows of an arm with epoch maps: each is a window, or several packed ones, in the order of the maps."""
 
 import numpy as np
 
+from pipeline.kinds.maps.batches import Batches
+from pipeline.kinds.maps.index import Located, MapIndex
 from pipeline.loader.arguments import place_among
-from pipeline.loader.base import BaseArm
-from pipeline.loader.batches import Batches
+from pipeline.loader.base import FiniteArm
 from pipeline.loader.gather import Windows, padded_batch
-from pipeline.loader.index import Located, MapIndex
 from pipeline.loader.sequence import Batch
 from pipeline.project.locked_arm import LockedArm
 from stages.epochs.window_ranges import kept_windows
@@ -14,7 +14,9 @@ from stages.tiers.settings import PROBE, VALIDATION
 from stages.windows.stage import sizes_of, starts_of
 
 
-class Arm(BaseArm):
+class Arm(FiniteArm[Batches]):
+    BATCHES = Batches
+
     def __init__(self, locked: LockedArm) -> None:
         super().__init__(locked)
         self.index = MapIndex(locked)  # internal
@@ -22,28 +24,14 @@ class Arm(BaseArm):
         self._first_tokens = np.array([self._tokens.first_of[source] for source in self.sources], np.int64)
 
     def window(self, epoch: int, position: int) -> Batch:
-        """`input_ids` and `targets` of one window, cropped as in training and not padded."""
+        """`input_ids` and `targets` of one window, cropped as in training and not padded.
+
+        arm.window(epoch=0, position=7)["input_ids"]  # int64[the window's size]
+        """
         epoch = place_among("epoch", epoch, self.epochs)
         located = self.index.locate(epoch, place_among("position", position, self.index.lengths[epoch]))
         batch = padded_batch(self.gather(located), int(located.size[0]), self.pad_id)
         return {name: batch[name][0] for name in ("input_ids", "targets")}
-
-    def batches(
-        self,
-        batch_size: int,
-        layout: str = "padded",
-        rank: int = 0,
-        world_size: int = 1,
-        pad_to: int | None = None,
-        style: str | None = None,
-    ) -> Batches:
-        """All steps of all epochs, as a picklable sequence of dicts of arrays.
-
-        `batch_size` counts the rows of the global batch, of which this rank gets `rank::world_size`. `layout` is
-        "padded", "bucketed" or "packed". `pad_to` pads only to the longest row, rounded up to that multiple.
-        `style="hf"` gives whole windows with unshifted `labels`, as Hugging Face models take them.
-        """
-        return Batches(self, batch_size, layout, rank, world_size, pad_to, style)
 
     # Internal from here on. An evaluation row is a word of the window index.
 

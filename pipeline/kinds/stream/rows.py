@@ -1,20 +1,24 @@
 """An arm with `draw = "stream"`: each batch is drawn with replacement, from a generator seeded for that batch."""
 
+import shlex
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.loader.arguments import whole
 from pipeline.loader.base import BaseArm
+from pipeline.loader.feed import Feed
 from pipeline.loader.sequence import Batch
 from pipeline.project.locked_arm import LockedArm
+from pipeline.recipe.train_settings import TrainSettings
+from stages.errors import InputError
 from stages.streams.draws import Sampler
 
 
 class Draws(NamedTuple):
-    """One int64 for each row."""
+    """Each field is int64[rows]."""
 
-    entry: np.ndarray  # its place in `mix`
+    entry: np.ndarray  # the index of its entry in `mix`
     input: np.ndarray  # the number of its file in its source
     offset: np.ndarray  # in that file's kept tokens
     start: np.ndarray  # its first token in its source
@@ -49,17 +53,25 @@ class StreamArm(BaseArm):
         )
 
     def batch(self, step: int, rank: int = 0, micro: int = 0, size: int | None = None) -> Batch:
-        """`input_ids`, `targets` and `source` of `size` full rows. Each step, rank and `micro` has its own draws."""
+        """`size` full rows. Each step, rank and `micro` has its own draws.
+
+        batch = arm.batch(step, rank=rank, size=32)
+        batch["input_ids"], batch["targets"]  # int64[32, arm.context]
+        batch["source"]  # int64[32]
+        """
         entries, shards, offsets = self._draw(step, rank, micro, size)
         return self._read(self._shard_starts[shards] + offsets) | {"source": entries}
 
-    # Internal from here on. An evaluation row is a place in the stream.
+    # Internal from here on. An evaluation row is an offset in the stream.
+
+    def feed(self, settings: TrainSettings, rank: int = 0, world_size: int = 1) -> Feed:
+        return _StreamFeed(self, settings, rank, world_size)
 
     def draws(self, step: int, rank: int, micro: int, size: int) -> Draws:
         entries, shards, offsets = self._draw(step, rank, micro, size)
-        places = self._shard_starts[shards] + offsets
-        runs = self._run_bounds.searchsorted(places, "right") - 1
-        starts = self._run_starts[runs] + places - self._run_bounds[runs]
+        row_starts = self._shard_starts[shards] + offsets
+        runs = self._run_bounds.searchsorted(row_starts, "right") - 1
+        starts = self._run_starts[runs] + row_starts - self._run_bounds[runs]
         firsts = np.array([self._tokens.first_of[source] for source in self.sources])
         return Draws(entries, self._shard_inputs[shards], offsets, starts - firsts[entries])
 
@@ -68,20 +80,20 @@ class StreamArm(BaseArm):
         entropy = [seed, whole("step", step, 0), whole("rank", rank, 0), whole("micro", micro, 0)]
         return self._sampler.draw(entropy, whole("size", size, 1))
 
-    def _read(self, places: np.ndarray) -> Batch:
-        batch = np.empty((2, len(places), self.context), np.int64)
-        self._lay(places, batch[0])
-        self._lay(places + 1, batch[1])
+    def _read(self, row_starts: np.ndarray) -> Batch:
+        batch = np.empty((2, len(row_starts), self.context), np.int64)
+        self._lay(row_starts, batch[0])
+        self._lay(row_starts + 1, batch[1])
         return {"input_ids": batch[0], "targets": batch[1]}
 
-    def _lay(self, places: np.ndarray, out: np.ndarray) -> None:
-        """Fill each row from its place in the stream. It has one piece for each run that it touches."""
-        bounds, ends = self._run_bounds, places + self.context
-        first_runs = bounds.searchsorted(places, "right") - 1
-        pieces = bounds.searchsorted(ends) - first_runs
-        rows = np.repeat(np.arange(len(places)), pieces)
-        runs = np.arange(len(rows)) + (first_runs - (np.cumsum(pieces) - pieces))[rows]
-        starts = np.maximum(bounds[runs], places[rows])
+    def _lay(self, row_starts: np.ndarray, out: np.ndarray) -> None:
+        """Fill each row of `out`, [rows, context], from its offset: a stretch for each run it touches."""
+        bounds, ends = self._run_bounds, row_starts + self.context
+        first_runs = bounds.searchsorted(row_starts, "right") - 1
+        stretches = bounds.searchsorted(ends) - first_runs
+        rows = np.repeat(np.arange(len(row_starts)), stretches)
+        runs = np.arange(len(rows)) + (first_runs - (np.cumsum(stretches) - stretches))[rows]
+        starts = np.maximum(bounds[runs], row_starts[rows])
         counts = np.minimum(bounds[runs + 1], ends[rows]) - starts
         tokens = self._tokens.find(self._run_starts[runs] + starts - bounds[runs])
         tokens.lay(counts, np.cumsum(counts) - counts, self.pad_id, out)
@@ -101,3 +113,25 @@ class StreamArm(BaseArm):
     def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch:
         batch = self._read(rows)
         return batch | {"attention_mask": np.ones_like(batch["targets"]), "source": self._entries_of(source, len(rows))}
+
+
+class _StreamFeed(Feed):
+    def __init__(self, arm: StreamArm, settings: TrainSettings, rank: int, world_size: int) -> None:
+        self.arm, self.settings, self.rank = arm, settings, rank
+        if settings.layout != "padded":
+            raise InputError(f"The rows of the stream arm `{arm.name}` are all full.\nRemove the `layout` setting.")
+        self.size, rest = divmod(settings.batch_size, world_size * settings.accumulation)
+        if rest:
+            raise InputError(
+                f"A stream's batch of {settings.batch_size} rows cannot be split evenly at world size {world_size} and "
+                f"accumulation {settings.accumulation}.\n"
+                f"Make `--batch-size` a multiple of {world_size * settings.accumulation}."
+            )
+
+    def micro_batches(self, step: int) -> list[Batch]:
+        micros = range(self.settings.accumulation)
+        return [self.arm.batch(step, rank=self.rank, micro=micro, size=self.size) for micro in micros]
+
+    def show_command(self, step: int) -> str:
+        first_part = " --rank 0 --micro 0" if self.size < self.settings.batch_size else ""
+        return f"pipeline show {shlex.quote(self.arm.name)} --step {step} --batch-size {self.size}{first_part}"

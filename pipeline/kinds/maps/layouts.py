@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.executors.pools import Threads, scan_threads
-from pipeline.loader.index import Located, MapIndex
-from pipeline.loader.kernels import first_fit
-from pipeline.loader.row_counts import cached_counts
+from pipeline.kinds.maps.index import Located, MapIndex
+from pipeline.kinds.maps.row_counts import cached_counts
+from pipeline.kinds.maps.row_kernels import first_fit
 from stages.native.primitives import shuffle
 from stages.windows.stage import MAX_CONTEXT
 
@@ -26,12 +26,12 @@ _SCAN_POSITIONS = 1 << 16
 _SIZE = Located._fields.index("size")
 
 
-class Plan(NamedTuple):
+class StepPlan(NamedTuple):
     """Windows in row order, and within a row from left to right."""
 
-    rows: np.ndarray  # from 0
-    places: np.ndarray  # on the line of all maps
-    columns: np.ndarray  # those of `Located`
+    rows: np.ndarray  # int64[windows]: the row of each, from 0
+    ordinals: np.ndarray  # int64[windows]: see `MapIndex`
+    columns: np.ndarray  # int64[7, windows]: the fields of `Located`
 
     @property
     def sizes(self) -> np.ndarray:
@@ -46,7 +46,7 @@ def _ceil(count: int, unit: int) -> int:
     return -(-count // unit)
 
 
-class Layout(ABC):
+class BatchLayout(ABC):
     def __init__(self, index: MapIndex, batch_size: int, rows: int) -> None:
         self.index = index
         self.batch_size = min(batch_size, rows)  # the same batches, and it fits an int64
@@ -54,29 +54,29 @@ class Layout(ABC):
         self.steps = _ceil(rows, batch_size)
 
     @abstractmethod
-    def plan(self, step: int) -> Plan: ...
+    def plan(self, step: int) -> StepPlan: ...
 
     @abstractmethod
-    def step_of(self, place: int) -> int: ...
+    def step_of(self, ordinal: int) -> int: ...
 
-    def plans(self) -> Iterator[Plan]:
+    def plans(self) -> Iterator[StepPlan]:
         return map(self.plan, range(self.steps))
 
 
-class Padded(Layout):
+class Padded(BatchLayout):
     def __init__(self, index: MapIndex, batch_size: int) -> None:
         super().__init__(index, batch_size, len(index))
 
-    def plan(self, step: int) -> Plan:
+    def plan(self, step: int) -> StepPlan:
         start = step * self.batch_size
         end = min(start + self.batch_size, self.rows)
-        return Plan(np.arange(end - start), np.arange(start, end), self.index.span(start, end))
+        return StepPlan(np.arange(end - start), np.arange(start, end), self.index.span(start, end))
 
-    def step_of(self, place: int) -> int:
-        return place // self.batch_size
+    def step_of(self, ordinal: int) -> int:
+        return ordinal // self.batch_size
 
 
-class Bucketed(Layout):
+class Bucketed(BatchLayout):
     """A block is up to 64 steps of `padded` that start in one epoch, so that epochs mix no more than they do there."""
 
     def __init__(self, index: MapIndex, batch_size: int, seed: int) -> None:
@@ -104,10 +104,10 @@ class Bucketed(Layout):
         block = int(self._bounds.searchsorted(step, "right")) - 1
         return int(self._bounds[block]) * self.batch_size, *self._block(block)
 
-    def plan(self, step: int) -> Plan:
+    def plan(self, step: int) -> StepPlan:
         start, order, columns = self._block_of(step)
         chosen = order[step * self.batch_size - start :][: self.batch_size]
-        return Plan(np.arange(len(chosen)), start + chosen, columns.take(chosen, axis=1))
+        return StepPlan(np.arange(len(chosen)), start + chosen, columns.take(chosen, axis=1))
 
     def longest_rows(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows of every batch and its largest size, in no order. Far quicker than planning each."""
@@ -125,18 +125,18 @@ class Bucketed(Layout):
         with Threads(scan_threads()) as threads:
             yield from threads.map(scan, range(0, len(self._bounds) - 1, at_once))
 
-    def step_of(self, place: int) -> int:
-        start, order, _ = self._block_of(place // self.batch_size)
-        return (start + int(np.argmax(order == place - start))) // self.batch_size
+    def step_of(self, ordinal: int) -> int:
+        start, order, _ = self._block_of(ordinal // self.batch_size)
+        return (start + int(np.argmax(order == ordinal - start))) // self.batch_size
 
 
-class Packed(Layout):
+class Packed(BatchLayout):
     """Rows do not depend on the batch size, so one index of the rows in each block serves every run of an arm."""
 
     def __init__(self, index: MapIndex, batch_size: int, context: int, cache: Path) -> None:
         self.index, self._context = index, context
         starts = [np.arange(low, high, PACK_POSITIONS) for low, high in pairwise(index.bounds)]
-        self._bounds = np.append(np.concatenate(starts), len(index))  # of the blocks, on the line
+        self._bounds = np.append(np.concatenate(starts), len(index))  # of the blocks, as ordinals
         counts = cached_counts(cache, len(self._bounds) - 1, lambda block: self._fit(block)[0])
         self._first_rows = np.append(0, np.cumsum(counts))
         self._block = lru_cache(2)(self._pack_block)
@@ -147,23 +147,23 @@ class Packed(Layout):
         rows = np.empty(columns.shape[1], np.int16)
         return first_fit(columns[_SIZE], self._context, rows), rows, columns
 
-    def _pack_block(self, block: int) -> Plan:
+    def _pack_block(self, block: int) -> StepPlan:
         """Its rows are numbered through the whole run."""
         _, rows, columns = self._fit(block)
         order = np.argsort(rows, kind="stable")
         numbers = rows[order].astype(np.int64) + self._first_rows[block]
-        return Plan(numbers, self._bounds[block] + order, columns.take(order, axis=1))
+        return StepPlan(numbers, self._bounds[block] + order, columns.take(order, axis=1))
 
-    def plan(self, step: int) -> Plan:
+    def plan(self, step: int) -> StepPlan:
         start = step * self.batch_size
         end = min(start + self.batch_size, self.rows)
         first, last = self._first_rows.searchsorted([start, end - 1], "right").tolist()
         parts = []
         for block in map(self._block, range(first - 1, last)):
             inside = slice(*block.rows.searchsorted([start, end]))
-            parts.append((block.rows[inside] - start, block.places[inside], block.columns[:, inside]))
-        return Plan(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+            parts.append((block.rows[inside] - start, block.ordinals[inside], block.columns[:, inside]))
+        return StepPlan(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
-    def step_of(self, place: int) -> int:
-        block = self._block(int(self._bounds.searchsorted(place, "right")) - 1)
-        return int(block.rows[np.argmax(block.places == place)]) // self.batch_size
+    def step_of(self, ordinal: int) -> int:
+        block = self._block(int(self._bounds.searchsorted(ordinal, "right")) - 1)
+        return int(block.rows[np.argmax(block.ordinals == ordinal)]) // self.batch_size

@@ -1,0 +1,65 @@
+"""The hot loops of an arm with maps: from joined ids to windows, and from windows to packed rows."""
+
+import numba
+import numpy as np
+
+from pipeline.loader.kernels import pointer, request_pages
+from stages.epochs.kernels import cropped
+from stages.native.jit import kernel
+from stages.windows.kernels import size_of, start_of
+
+u64 = np.uint64
+
+
+@kernel
+def locate_windows(ids: np.ndarray, epoch: int, entries: np.ndarray, cold: bool, out: np.ndarray) -> None:
+    """Fill `out`, [7, ids], with the fields of `index.Located`. `entries` are `index.ENTRY`s, by ascending first id."""
+    mix_entries, numbers, passes = out[0], out[1], out[2]
+    starts, sizes, crops, targets = out[3], out[4], out[5], out[6]
+    for at in range(len(ids)):
+        joined, pass_number = np.int64(ids[at]), epoch
+        last = entries[-1]
+        if last.pass_ids and joined >= last.base_ids:
+            pass_number = (joined - last.base_ids) // last.pass_ids
+            joined -= pass_number * last.pass_ids
+        found = 0
+        for later in range(1, len(entries)):
+            found += joined >= entries[later].first_id
+        mix_entries[at], numbers[at], passes[at] = found, joined - entries[found].first_id, pass_number
+        starts[at] = entries[found].windows + 8 * numbers[at]  # for now, the address of its word
+        if cold:
+            request_pages(starts[at], 8)
+    for at in range(len(ids)):  # nothing but loads, so that many cache misses are under way at once
+        starts[at] = numba.carray(pointer(starts[at]), 1, np.int64)[0]
+    for at in range(len(ids)):
+        entry, number, window = entries[mix_entries[at]], numbers[at], u64(starts[at])
+        salt = entry.salt + u64(epoch) * entry.epoch_salt + u64(passes[at]) * entry.pass_salt
+        crops[at] = cropped(window, u64(number), salt, entry.below, entry.minimum)
+        starts[at], sizes[at] = np.int64(start_of(window)) + crops[at], np.int64(size_of(window)) - crops[at]
+        targets[at] = sizes[at]
+        if entry.supervised:
+            targets[at] = numba.carray(pointer(entry.supervised), number + 1, np.uint32)[number]
+        mix_entries[at] = entry.in_mix
+
+
+@kernel
+def first_fit(sizes: np.ndarray, context: int, rows: np.ndarray) -> int:
+    """Put each window in turn into the first row that has room. Gives the number of rows."""
+    leaves = 1
+    while leaves < len(sizes):
+        leaves *= 2
+    room = np.full(2 * leaves, context, np.int32)  # a tree: each node has the most room of any row below it
+    used = 0
+    for window in range(len(sizes)):
+        node = u64(1)
+        while node < leaves:
+            node += node + u64(room[node + node] < sizes[window])
+        rows[window] = np.int64(node) - leaves
+        used = max(used, rows[window] + 1)
+        room[node] -= sizes[window]
+        most = room[node]
+        while node > 1:
+            most = max(most, room[node ^ u64(1)])
+            node >>= u64(1)
+            room[node] = most
+    return used
