@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Any
 from stages.errors import InputError, MismatchError, PipelineError
 
 if TYPE_CHECKING:
+    from pipeline.commands import prepare_arm, verify_arm
     from pipeline.loader.open import open_arm
     from pipeline.loader.receipt import Receipt
 
-__all__ = ["InputError", "MismatchError", "PipelineError", "Receipt", "open_arm"]
+__all__ = ["InputError", "MismatchError", "PipelineError", "Receipt", "open_arm", "prepare_arm", "verify_arm"]
 
 # Imported on first use, since most commands need no NumPy.
-_LAZY = {"open_arm": "pipeline.loader.open", "Receipt": "pipeline.loader.receipt"}
+_LAZY = {
+    "prepare_arm": "pipeline.commands",
+    "verify_arm": "pipeline.commands",
+    "open_arm": "pipeline.loader.open",
+    "Receipt": "pipeline.loader.receipt",
+}
 
 
 def __getattr__(name: str) -> Any:

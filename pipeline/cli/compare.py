@@ -23,7 +23,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set the final scores of runs side by side, with the spread across seeds."""
-    from pipeline.cli.runs import locate_run
+    from pipeline.cli.runs import locate_runs
     from pipeline.runs.compare import compare
     from pipeline.runs.folder import Saved
     from stages.errors import InputError, require
@@ -31,7 +31,7 @@ def compare(
     if plot and plot.suffix.lower() != ".png":
         raise InputError(f"`--plot {plot}` does not name a PNG file.\nEnd the name in .png.")
     # `runs/*` matches the plot of an earlier comparison too.
-    runs = [locate_run(run, root) for run in runs if not (run.suffix == ".png" and run.is_file())] or runs
+    runs = locate_runs([run for run in runs if not (run.suffix == ".png" and run.is_file())] or runs, root)
     comparison = compare(runs)
     require("matplotlib", extra="train", purpose="Drawing the comparison")
     from pipeline.runs.plots import draw_comparison

@@ -18,6 +18,13 @@ def open_project(root: Path | None) -> "Project":
     return Project.find(root or global_root.get())
 
 
+def named_arms(project: "Project", words: list[str] | None) -> list[str]:
+    """The arms that the words name. A word may be a pattern."""
+    from pipeline.recipe.sweeps import matching
+
+    return matching(words or (), project.recipe.arms)
+
+
 def _complete_arm(context: typer.Context, incomplete: str) -> list[str]:
     from stages.errors import PipelineError
 
@@ -34,7 +41,10 @@ Root = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ArmName = Annotated[str, typer.Argument(metavar="ARM", help="An arm of the recipe.", autocompletion=_complete_arm)]
 ArmNames = Annotated[
-    list[str] | None, typer.Argument(metavar="[ARM]...", help="Arms of the recipe.", autocompletion=_complete_arm)
+    list[str] | None,
+    typer.Argument(
+        metavar="[ARM]...", help="Arms of the recipe, or patterns such as 'mix-*'.", autocompletion=_complete_arm
+    ),
 ]
 Workers = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Tasks to run at once. Default: enough for all cores.")

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pipeline.cli.options import ArmNames, AsJson, Ray, Root, Workers, open_project
+from pipeline.cli.options import ArmNames, AsJson, Ray, Root, Workers, named_arms, open_project
 from pipeline.cli.output import print_json, print_table, say
 from pipeline.cli.progress import Display
 from stages.errors import InputError
@@ -25,9 +25,10 @@ def prepare(
     """Build what is missing or damaged, and check it against the lock."""
     from pipeline.build.prepare import prepare
     from pipeline.executors.pools import Engine
+    from pipeline.recipe.sweeps import is_pattern
 
     project, display = open_project(root), Display()
-    names = list(project.recipe.arms) if every_arm else arms
+    names = list(project.recipe.arms) if every_arm else named_arms(project, arms)
     if not names or (every_arm and arms):
         raise InputError(
             f"Give either arms or `--all`.\nThe recipe has: {', '.join(project.recipe.arms) or 'no arm yet'}."
@@ -37,7 +38,7 @@ def prepare(
         display.warn(warning)
     if as_json:
         reports = [_as_data(result) for result in results]
-        print_json({"arms": reports} if every_arm or len(reports) > 1 else reports[0])
+        print_json({"arms": reports} if every_arm or len(reports) > 1 or is_pattern((arms or [""])[0]) else reports[0])
         return
     for number, result in enumerate(results):
         if number:

@@ -1,4 +1,4 @@
-from pipeline.cli.options import ArmNames, AsJson, Root, open_project
+from pipeline.cli.options import ArmNames, AsJson, Root, named_arms, open_project
 from pipeline.cli.output import print_json
 from pipeline.cli.progress import Display
 from pipeline.cli.push import Transfers, Url, render
@@ -10,5 +10,6 @@ def pull(
     """Download missing or damaged artifacts, and check every byte against the lock. No ARM: all that have locks."""
     from pipeline.transfer.pull import pull
 
-    moved = pull(open_project(root), url, arms or (), workers=workers, observer=Display())
+    project = open_project(root)
+    moved = pull(project, url, named_arms(project, arms), workers=workers, observer=Display())
     print_json(moved) if as_json else render(moved, "Pulled", "from", "here")

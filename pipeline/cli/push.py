@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.options import ArmNames, AsJson, Root, open_project
+from pipeline.cli.options import ArmNames, AsJson, Root, named_arms, open_project
 from pipeline.cli.output import print_json, say, size
 from pipeline.cli.progress import Display
 
@@ -26,7 +26,8 @@ def push(
     """Upload the artifacts that a store lacks. No ARM: all that are built."""
     from pipeline.transfer.push import push
 
-    moved = push(open_project(root), url, arms or (), repair=repair, workers=workers, observer=Display())
+    project = open_project(root)
+    moved = push(project, url, named_arms(project, arms), repair=repair, workers=workers, observer=Display())
     print_json(moved) if as_json else render(moved, "Pushed", "to", "there")
 
 

@@ -2,8 +2,18 @@
 
 from pathlib import Path
 
-from pipeline.cli.options import open_project
+from pipeline.cli.options import named_arms, open_project
+from pipeline.recipe.sweeps import is_pattern
 from stages.errors import InputError
+
+
+def locate_runs(words: list[Path], root: Path | None) -> list[Path]:
+    """As `locate_run`. A pattern such as `mix-*` stands for the default runs of the arms that it matches."""
+    runs: list[Path] = []
+    for word in words:
+        several = is_pattern(str(word)) and not locate_run(word, root).exists()
+        runs += map(Path, named_arms(open_project(root), [str(word)])) if several else [word]
+    return [locate_run(run, root) for run in runs]
 
 
 def locate_run(run: Path, root: Path | None) -> Path:

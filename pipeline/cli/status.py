@@ -1,4 +1,4 @@
-from pipeline.cli.options import ArmNames, AsJson, Root, open_project
+from pipeline.cli.options import ArmNames, AsJson, Root, named_arms, open_project
 from pipeline.cli.output import print_json, print_table, say, size
 from pipeline.cli.progress import Display
 
@@ -9,7 +9,8 @@ def status(arms: ArmNames = None, root: Root = None, as_json: AsJson = False) ->
     """Say which arms are unbuilt, ready, changed or damaged, and what to run next. No ARM: all."""
     from pipeline.inspect.status import status
 
-    found = status(open_project(root), arms, Display())
+    project = open_project(root)
+    found = status(project, named_arms(project, arms), Display())
     if as_json:
         print_json(found)
         return

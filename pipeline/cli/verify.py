@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from pipeline.cli.options import ArmNames, AsJson, Ray, Root, Workers, open_project
+from pipeline.cli.options import ArmNames, AsJson, Ray, Root, Workers, named_arms, open_project
 from pipeline.cli.output import print_json, say, size
 from pipeline.cli.progress import Display
 from stages.errors import InputError
@@ -42,8 +42,9 @@ def verify(
     from pipeline.executors.pools import Engine
     from pipeline.project.drift import LockMismatchError
 
+    project = open_project(root)
     verdict = verify(
-        open_project(root), arms or (), quick=quick, sample=sample, engine=Engine(workers, ray), observer=Display()
+        project, named_arms(project, arms), quick=quick, sample=sample, engine=Engine(workers, ray), observer=Display()
     )
     errors = [str(LockMismatchError(arm.arm, arm.findings)) for arm in verdict.arms if not arm.ok]
     if as_json:

@@ -40,13 +40,13 @@ class KeptSource:
     stem: str  # of its files
     weight: float
     overflow: str  # its rule for sequences that are longer than a row
+    documents: np.ndarray  # bool[documents]: those that are kept
 
     def shards(self) -> Iterator[KeptShard]:
-        declared, highest = self.arm.declared, self.arm.declared.highest_tier(self.name)
-        tiers, fitting = self.arm.artifacts.tiers(self.name).by_document(), declared.arm.context + 1
+        fitting = self.arm.declared.arm.context + 1
         for shard in shards_of(self.arm.artifacts.tokens(self.name)):
             whole = np.diff(shard.offsets().view(np.int64))
-            kept = whole * np.repeat(tiers[shard.document_range] <= highest, np.diff(shard.document_bounds()))
+            kept = whole * np.repeat(self.documents[shard.document_range], np.diff(shard.document_bounds()))
             if self.overflow != "split":
                 kept[kept > fitting] = fitting if self.overflow == "truncate" else 0
             if kept.any():
@@ -62,8 +62,17 @@ def kept_sources(job: Job, format: str) -> list[KeptSource]:
                 f"`{name}` holds examples, and the format `{format}` has no place for their masks: a model would be "
                 "trained on the prompts too.\nUse `--format parquet`."
             )
+
+    def documents(name: str) -> np.ndarray:
+        if any(entry.documents for entry in locked.declared.arm.mix if entry.source == name):
+            return job.lookups.trained_documents(name)
+        return locked.artifacts.tiers(name).by_document() <= locked.declared.highest_tier(name)
+
     stems = file_stems(list(weights))
-    return [KeptSource(locked, name, stems[name], weights[name], job.lookups.overflow_rule(name)) for name in weights]
+    return [
+        KeptSource(locked, name, stems[name], weights[name], job.lookups.overflow_rule(name), documents(name))
+        for name in weights
+    ]
 
 
 def tokens_of(job: Job, sources: list[KeptSource], source: KeptSource) -> Iterator[tuple[Shard, np.ndarray]]:

@@ -14,6 +14,7 @@ import msgspec
 from pipeline.recipe.declared import Declared
 from pipeline.recipe.rules import check_arm, check_licence, check_source
 from pipeline.recipe.schema import ArmSettings, RecipeFile, Source, TokenizerSettings
+from pipeline.recipe.sweeps import check_keys, resolve_arms
 from pipeline.recipe.tables import settings_from
 from pipeline.recipe.train_settings import check_train_table
 from stages.errors import InputError, nearest
@@ -59,21 +60,21 @@ def _shortest(number: Decimal) -> Decimal:
 
 
 def _settle(value: Any, path: tuple[str, ...]) -> Any:
-    """A mix entry's share stays the exact decimal written. Any other decimal becomes a float."""
+    """A mix entry's `share` or `passes` stays the exact decimal written. Any other decimal becomes a float."""
     if isinstance(value, dict):
         return {key: _settle(item, (*path, key)) for key, item in value.items()}
     if isinstance(value, list):
         return [_settle(item, path) for item in value]
     if isinstance(value, datetime.date):
         return value.isoformat()
-    is_share = path[-2:] == ("mix", "share")
-    if is_share and isinstance(value, str):
+    is_exact = path[-2:] in (("mix", "share"), ("mix", "passes"))
+    if is_exact and isinstance(value, str):
         raise InputError(f"`{'.'.join(path)}` is wrong: expected a number such as 0.05, got the string {value!r}.")
     if not isinstance(value, Decimal):
         return value
     if not value.is_finite() or abs(value.adjusted()) > 300:
         raise InputError(f"`{'.'.join(path)}` is {value}. Give a finite number of ordinary size.")
-    return _shortest(value) if is_share else float(value)
+    return _shortest(value) if is_exact else float(value)
 
 
 def _parse(data: bytes) -> dict[str, Any]:
@@ -110,8 +111,7 @@ def _build(values: dict[str, Any]) -> Recipe:
             "If it was written for a newer release, upgrade."
         )
     file = settings_from(values, RecipeFile, "")
-    # Stand-ins for the required keys, so that a mistake in the defaults is reported there and not in some arm.
-    settings_from({"mix": [{"source": ""}], "context": 1} | file.defaults, ArmSettings, "defaults")
+    check_keys(file.defaults, ArmSettings, "defaults")
     check_train_table(file.train, "train")
     for name, table in file.arms.items():
         if isinstance(table.get("train"), dict):
@@ -124,7 +124,7 @@ def _build(values: dict[str, Any]) -> Recipe:
             for name, table in file.tokenizers.items()
         },
         {name: settings_from(table, Source, f"sources.{name}") for name, table in file.sources.items()},
-        {name: settings_from(file.defaults | table, ArmSettings, f"arms.{name}") for name, table in file.arms.items()},
+        resolve_arms(file.arms, file.defaults),
         file.train,
     )
 

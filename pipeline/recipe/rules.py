@@ -10,6 +10,7 @@ from stages.tiers.settings import Condition
 from stages.tokenize.encoders.settings import check_template
 
 _REFUSED_LICENCES = ("unknown", "none", "proprietary")
+_MOST_PASSES = 10_000
 _RAW_KEYS = {"files", "unit", "validation", *LICENCE_KEYS}
 
 
@@ -104,6 +105,15 @@ def _check_entry(entry: MixEntry, source: Source) -> None:
     if entry.pool is not None and entry.pool not in source.pool_names:
         advice = nearest(entry.pool, source.pool_names) if source.pools else f"Add [sources.{entry.source}.pools]."
         raise InputError(f"source `{entry.source}` has no pool `{entry.pool}`. {advice}")
+    if entry.passes is not None and not 0 < entry.passes <= _MOST_PASSES:
+        raise InputError(
+            f"`passes` is {entry.passes} for `{entry.source}`. Give a number above 0, up to {_MOST_PASSES:,}."
+        )
+    if entry.documents and source.pools and entry.documents < source.pools.probe:
+        raise InputError(
+            f"`documents = {entry.documents}` cannot hold the probe of `{entry.source}`, which every arm trains on. "
+            f"Give at least {source.pools.probe}, or lower `pools.probe`."
+        )
 
 
 def _check_maps(arm: ArmSettings, sources: dict[str, Source]) -> None:
@@ -116,6 +126,8 @@ def _check_maps(arm: ArmSettings, sources: dict[str, Source]) -> None:
             raise InputError(f'{subject} has a `weight`, which needs `draw = "stream"`. Set that, or give a `share`.')
         if entry.share is None and arm.targets is not None:
             raise InputError(f"{subject} is a base, but an arm with `targets` has only quotas. Give it a `share`.")
+        if entry.passes is not None and entry.share is not None:
+            raise InputError(f"{subject} has both `passes` and `share`, each of which sets its amount. Remove one.")
         if len(entry.shares(arm.epochs)) != arm.epochs:
             raise InputError(
                 f"{subject} lists {len(entry.shares(arm.epochs))} values of `share`, but `epochs` is {arm.epochs}. "

@@ -90,9 +90,16 @@ class MixEntry(Record, frozen=True, kw_only=True):
     pool: str | None = None
     share: Decimal | list[Decimal] | None = None
     weight: float | None = None
+    passes: Decimal | None = None
+    documents: Positive | None = None
     seed: Count | None = None
     max_passes: Positive | None = None
     crop: CropSettings | bool | None = None
+
+    @property
+    def is_plain_base(self) -> bool:
+        """Whether every epoch of a map arm has each window of its pool once."""
+        return self.share is None and self.documents is None and self.passes in (None, 1)
 
     def shares(self, epochs: int) -> list[Decimal]:
         return self.share if isinstance(self.share, list) else [self.share or Decimal(0)] * epochs

@@ -5,13 +5,16 @@ all entries in one series. The bases' cropped targets are counted first, then wh
 written only if every quota can be met. One task writes each map, and holds it in memory at 4 bytes a window.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
 from stages.epochs.crop import NO_CROP, Crop
+from stages.epochs.portions import extra_windows, first_documents
 from stages.epochs.quota import Payment, Quota, Share, largest_budget, owed_beside_bases, owed_under_budget
 from stages.epochs.window_ranges import Ranges, kept_windows
 from stages.errors import InputError
@@ -21,7 +24,7 @@ from stages.store import npy
 from stages.store.artifacts import Draft
 from stages.store.manifests import EntryRecord, EpochRecord, EpochsManifest, Record
 from stages.store.pins import Pin
-from stages.store.views import EpochMaps, Tiers, WindowIndex
+from stages.store.views import EpochMaps, Tiers, Tokens, WindowIndex
 from stages.tiers.settings import PROBE
 
 _ORDER_LABEL = 1 << 20
@@ -33,6 +36,8 @@ class EntryRequest(Record, frozen=True, kw_only=True):
     seed: int
     share: Share | None = None  # None for a base
     crop: Crop | None = None
+    passes: str = "1"  # of a base in each epoch: the decimal as written
+    documents: int | None = None
 
 
 class EpochsRequest(Record, frozen=True, kw_only=True):
@@ -50,6 +55,7 @@ class EntryInput:
     windows: WindowIndex
     tiers: Tiers
     max_passes: int
+    tokens: Tokens | None = None  # `documents` reads its ids
 
     def windows_up_to(self, tier: int) -> Ranges:
         return kept_windows(self.windows, self.tiers, PROBE, tier)
@@ -62,17 +68,17 @@ class _CountTask:
     supervised: bool  # whether the file holds each window's targets, and not the windows
     crop: Crop
     seed: int
-    epochs: int
+    epochs: range
 
 
 def _count_targets(task: _CountTask) -> np.ndarray:
     """int64[1 + epochs]: the targets before the crop, then after it in each epoch."""
     from stages.epochs.kernels import sum_cropped
 
-    values, lost = npy.load(task.file), np.zeros(1 + task.epochs, np.int64)
+    values, lost = npy.load(task.file), np.zeros(1 + len(task.epochs), np.int64)
     if task.supervised:
         return int(values[task.ranges.numbers()].sum()) - lost
-    epochs = range(task.epochs if task.crop.probability else 0)
+    epochs = task.epochs if task.crop.probability else ()
     salts = np.array([task.crop.arguments(task.seed, epoch)[0] for epoch in epochs], np.uint64)
     _, below, minimum = task.crop.arguments(task.seed, 0)
     return sum_cropped(values, task.ranges.starts, task.ranges.ends, salts, below, minimum, lost[1:]) - lost
@@ -118,8 +124,9 @@ class MapEpochs(Stage[EpochsManifest]):
         entries, epochs = self.request.entries, range(self.request.epochs)
         bases = [index for index, entry in enumerate(entries) if entry.share is None]
         kept = [self._kept(index) for index in range(len(entries))]
-        counted = [self._targets(index, kept[index], work) for index in range(len(entries))]
-        base_targets = {index: counted[index][1:] for index in bases}
+        counted = [self._targets(at, kept[at], epochs if at in bases else range(0), work) for at in range(len(entries))]
+        served = {index: self._serve_base(index, kept[index], counted[index][1:], work) for index in bases}
+        base_targets = {index: [targets for _, targets in served[index]] for index in bases}
         payments = self._pay_quotas(kept, [sum(base_targets[index][epoch] for index in bases) for epoch in epochs])
 
         sizes = [source.windows.manifest.counts["windows"] for source in self.sources]
@@ -135,7 +142,9 @@ class MapEpochs(Stage[EpochsManifest]):
         dtype = "<u4" if base_ids + pass_ids * max(passes.values(), default=0) <= 1 << 32 else "<u8"
 
         def map_task(epoch: int) -> _MapTask:
-            segments: list[tuple[int, Ranges | np.ndarray]] = [(first_ids[index], kept[index]) for index in bases]
+            segments: list[tuple[int, Ranges | np.ndarray]] = [
+                (first_ids[index], ranges) for index in bases for ranges in served[index][epoch][0]
+            ]
             for index, paid in payments.items():
                 segments += [(first_ids[index] + number * pass_ids, taken) for number, taken in paid[epoch].taken]
             return _MapTask(work.draft, epoch, self.request.seed, dtype, segments)
@@ -144,7 +153,8 @@ class MapEpochs(Stage[EpochsManifest]):
             record = EpochRecord(windows=[], targets=[], cursors=[])
             for index in range(len(entries)):
                 paid = payments[index][epoch] if index in payments else None
-                record.windows.append(sum(len(taken) for _, taken in paid.taken) if paid else kept[index].count())
+                counts = (len(taken) for _, taken in paid.taken) if paid else map(Ranges.count, served[index][epoch][0])
+                record.windows.append(sum(counts))
                 record.targets.append(paid.targets if paid else base_targets[index][epoch])
                 record.cursors.append(paid.cursor if paid else None)
             return record
@@ -152,7 +162,7 @@ class MapEpochs(Stage[EpochsManifest]):
         records = [epoch_record(epoch) for epoch in epochs]
         total, done = sum(sum(record.windows) for record in records), 0
         if not total:
-            raise InputError("Its budget is too small for a single window.\nRaise `targets`.")
+            raise InputError("Its budget is too small for a single window.\nRaise `targets` or `passes`.")
         probe = [(first_ids[index], self.sources[index].windows_up_to(PROBE)) for index in bases]
         files = {EpochMaps.PROBE: work.draft.write(EpochMaps.PROBE, _join(probe, dtype))}
         for epoch, pin in enumerate(work.executor.map(_write_map, map(map_task, epochs))):
@@ -165,7 +175,7 @@ class MapEpochs(Stage[EpochsManifest]):
                 windows=sizes[index],
                 kept_windows=kept[index].count(),
                 kept_targets=counted[index][0],
-                passes=passes.get(index, len(epochs)),
+                passes=passes.get(index, math.ceil(len(epochs) * Fraction(entries[index].passes))),
             )
             for index in range(len(entries))
         ]
@@ -180,13 +190,27 @@ class MapEpochs(Stage[EpochsManifest]):
                 f"The mix entry for {source.name} is empty: no window is left in it.\n"
                 "Choose a larger pool, or hold out, filter or drop less."
             )
+        if count := self.request.entries[index].documents:
+            assert source.tokens is not None
+            try:
+                return first_documents(count, ranges, source.tokens, source.windows, source.tiers)
+            except InputError as error:
+                raise InputError(f"The mix entry for {source.name} {error}") from None
         return ranges
 
-    def _targets(self, index: int, kept: Ranges, work: Work) -> list[int]:
-        """The kept windows' targets: uncropped, and for a base then in each epoch."""
+    def _serve_base(self, index: int, kept: Ranges, targets: list[int], work: Work) -> list[tuple[list[Ranges], int]]:
+        """For each epoch, a base's windows and their targets. `targets` are those of one whole pass in each epoch."""
+        entry, served = self.request.entries[index], []
+        whole, fraction = divmod(Fraction(entry.passes), 1)
+        for epoch, extra in enumerate(extra_windows(kept, fraction, entry.seed, len(targets))):
+            more = self._targets(index, extra, range(epoch, epoch + 1), work)[1] if extra.count() else 0
+            served.append(([*[kept] * whole, extra], whole * targets[epoch] + more))
+        return served
+
+    def _targets(self, index: int, kept: Ranges, epochs: range, work: Work) -> list[int]:
+        """The windows' targets: uncropped, then in each of the epochs."""
         entry, source = self.request.entries[index], self.sources[index]
         file = source.windows.folder / (WindowIndex.TARGETS if source.windows.supervised else WindowIndex.WORDS)
-        epochs = self.request.epochs if entry.share is None else 0
         tasks = (
             _CountTask(file, ranges, source.windows.supervised, entry.crop or NO_CROP, entry.seed, epochs)
             for ranges in kept.slices(_WINDOWS_PER_TASK)

@@ -44,6 +44,11 @@ class Ranges:
         self.fill(out, shift)
         return out
 
+    def meets(self, bounds: np.ndarray) -> np.ndarray:
+        """bool[items]: whether any of the numbers lies in item `i`, which spans `bounds[i]:bounds[i + 1]`."""
+        following = np.searchsorted(self.ends, bounds[:-1], "right")
+        return np.maximum(np.append(self.starts, bounds[-1])[following], bounds[:-1]) < bounds[1:]
+
     def within(self, start: int, end: int) -> "Ranges":
         inside = slice(np.searchsorted(self.ends, start, "right"), np.searchsorted(self.starts, end))
         return Ranges(np.maximum(self.starts[inside], start), np.minimum(self.ends[inside], end))

@@ -75,6 +75,8 @@ class EpochsNode(Node):
                 seed=declared.seed_of(entry),
                 share=list(map(str, share)) if isinstance(share, list) else None if share is None else str(share),
                 crop=Crop(probability=crop.probability, minimum=crop.minimum) if crop else None,
+                passes=str(entry.passes or 1),
+                documents=entry.documents,
             )
 
         entries = list(map(entry_request, arm.mix))
@@ -90,6 +92,7 @@ class EpochsNode(Node):
                 artifacts.windows(entry.source),
                 artifacts.tiers(entry.source),
                 entry.max_passes or arm.max_passes,
+                artifacts.tokens(entry.source),
             )
             for entry in arm.mix
         ]

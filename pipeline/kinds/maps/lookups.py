@@ -99,10 +99,12 @@ class MapLookups(Lookups[Arm]):
                 listed = owners[arm.sources[entry]]
                 match = listed[bisect_right(listed, window, key=lambda owner: owner[0]) - 1][1]
                 match.uses.append(Use(epoch, position, int(batches.step_of(epoch, position))))
-        for match in matches.values():
+        for (source, _), match in matches.items():
             match.trained = bool(match.uses)
             if not match.uses and not match.reason:
-                match.reason = "its quota is met before its turn comes"
+                entries = (entry for entry in self.locked.declared.arm.mix if entry.source == source)
+                limited = any(entry.documents or entry.passes for entry in entries)
+                match.reason = f"its {'`documents` or `passes`' if limited else 'quota'} is met before its turn comes"
 
     @staticmethod
     def locked_size(lock: Lock) -> object:

@@ -57,7 +57,7 @@ def _positions_of(arm: LockedArm, ranges: list[tuple[int, int]]) -> Iterator[tup
 
 
 def entries_of(arm: LockedArm, source: str) -> list[int]:
-    """The chosen of the mix entries that take from it."""
+    """The numbers of the mix entries that take from it."""
     return [number for number, entry in enumerate(arm.declared.arm.mix) if entry.source == source]
 
 
@@ -100,15 +100,15 @@ def coverage(arm: Arm, source: str) -> Iterator[tuple[int, np.ndarray]]:
     for first in range(0, count, WINDOWS_AT_ONCE):
         end = min(first + WINDOWS_AT_ONCE, count)
         most = np.zeros(end - first, np.min_scalar_type(arm.context))
-        quota_ids = []
+        scanned_ids = []
         for number in entries_of(locked, source):
-            if locked.declared.arm.mix[number].share is not None:
-                quota_ids += _id_ranges(locked, number, first, end)
+            if not locked.declared.arm.mix[number].is_plain_base:
+                scanned_ids += _id_ranges(locked, number, first, end)
                 continue
             for runs in _kept_by(locked, number).within(first, end).slices(IDS_AT_ONCE):
                 chosen = runs.numbers()
                 most[chosen - first] = np.maximum(most[chosen - first], _longest_in_base(locked, number, chosen))
-        for epoch, positions in _positions_of(locked, quota_ids):
+        for epoch, positions in _positions_of(locked, scanned_ids):
             located = arm.index.locate(epoch, positions)
             np.maximum.at(most, located.window - first, located.targets.astype(most.dtype))
         yield first, most
@@ -120,7 +120,7 @@ def input_tokens(arm: Arm, number: int) -> int:
     if locked.declared.sources[entry.source].unit != "example":
         return sum(epoch.targets[number] for epoch in locked.artifacts.epochs.manifest.epochs)
     windows = locked.artifacts.windows(entry.source).words()
-    if entry.share is None:
+    if entry.is_plain_base:
         slices = _kept_by(locked, number).slices(IDS_AT_ONCE)
         return arm.epochs * sum(int(sizes_of(windows[runs.numbers()]).sum()) for runs in slices)
     uses = _positions_of(locked, _id_ranges(locked, number, 0, len(windows)))
@@ -131,11 +131,9 @@ def mapped_documents(arm: Arm, source: str) -> np.ndarray:
     """bool[documents]: whether any of its windows is in a map."""
     bounds = arm.locked.artifacts.windows(source).document_bounds().view(np.int64)
     used = np.zeros(len(bounds) - 1, bool)
-    if all(entry.share is None for entry in arm.locked.declared.arm.mix if entry.source == source):
+    if all(entry.is_plain_base for entry in arm.locked.declared.arm.mix if entry.source == source):
         for number in entries_of(arm.locked, source):  # a base serves all that it keeps
-            runs = _kept_by(arm.locked, number)
-            following = np.searchsorted(runs.ends, bounds[:-1], "right")
-            used |= np.maximum(np.append(runs.starts, bounds[-1])[following], bounds[:-1]) < bounds[1:]
+            used |= _kept_by(arm.locked, number).meets(bounds)
         return used
     for first, most in coverage(arm, source):
         inside = np.clip(bounds - first, 0, len(most))

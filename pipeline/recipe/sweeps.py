@@ -1,0 +1,78 @@
+"""Families of arms from few lines: `extends`, `seeds`, and patterns that name several arms."""
+
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from pipeline.recipe.schema import ArmSettings, Count
+from pipeline.recipe.tables import settings_from
+from stages.errors import InputError, nearest
+
+Table = dict[str, Any]
+
+
+class ArmTable(ArmSettings, frozen=True, kw_only=True):
+    """An arm as it may be written. Its two keys are resolved here, so no lock holds them."""
+
+    extends: str | None = None
+    seeds: Annotated[list[Count], Meta(min_length=1)] | None = None
+
+
+def check_keys(table: Table, kind: type[ArmSettings], where: str) -> None:
+    """With stand-ins for the required keys, so that a mistake is reported where it stands, not in an heir."""
+    settings_from({"mix": [{"source": ""}], "context": 1} | table, kind, where)
+
+
+def _inherited(tables: dict[str, Table], chain: list[str]) -> Table:
+    """The table of the last arm of the chain, over those that it extends."""
+    table = dict(tables[chain[-1]])
+    parent = table.pop("extends", None)
+    if parent is None:
+        return table
+    if parent not in tables:
+        raise InputError(f"`arms.{chain[-1]}` extends `{parent}`, which the recipe lacks. {nearest(parent, tables)}")
+    if parent in chain:
+        raise InputError(f"Arms extend each other in a circle: {' > '.join([*chain, parent])}. Remove one `extends`.")
+    base = _inherited(tables, [*chain, parent])
+    if "seed" in table:
+        base.pop("seeds", None)
+    return base | table | {"train": base.get("train", {}) | table.get("train", {})}
+
+
+def _seeded(name: str, table: Table) -> Iterator[tuple[str, Table]]:
+    seeds = table.pop("seeds", None)
+    if seeds is None:
+        yield name, table
+    else:
+        yield from ((f"{name}-s{seed}", table | {"seed": seed}) for seed in seeds)
+
+
+def resolve_arms(tables: dict[str, Table], defaults: Table) -> dict[str, ArmSettings]:
+    for name, table in tables.items():
+        check_keys(table, ArmTable, f"arms.{name}")
+        if "seed" in table and "seeds" in table:
+            raise InputError(f"`arms.{name}` has both `seed` and `seeds`. Remove one.")
+    arms: dict[str, ArmSettings] = {}
+    for written in tables:
+        for name, table in _seeded(written, _inherited(tables, [written])):
+            if name in arms:
+                raise InputError(f"Two arms are named `{name}`, one of them by `seeds`. Rename one, or drop that seed.")
+            arms[name] = settings_from(defaults | table, ArmSettings, f"arms.{written}")
+    return arms
+
+
+def is_pattern(word: str) -> bool:
+    return any(wildcard in word for wildcard in "*?[")
+
+
+def matching(words: Iterable[str], arms: Iterable[str]) -> list[str]:
+    """The words, each pattern such as `mix-*` replaced by the arms that it matches, in the recipe's order."""
+    names, arms = [], list(arms)
+    for word in words:
+        found = [arm for arm in arms if fnmatchcase(arm, word)] if is_pattern(word) else [word]
+        if not found:
+            raise InputError(f"The pattern `{word}` matches no arm. {nearest(word, arms)}")
+        names += found
+    return list(dict.fromkeys(names))
