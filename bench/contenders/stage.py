@@ -11,7 +11,8 @@ from typing import Any
 
 from pipeline.executors.pools import Engine
 from stages.epochs.crop import Crop
-from stages.epochs.stage import EntryInput, EntryRequest, EpochsRequest, MapEpochs
+from stages.epochs.requests import EntryRequest, EpochsRequest
+from stages.epochs.stage import EntryInput, MapEpochs
 from stages.stage import Stage, Work
 from stages.store.artifacts import Store
 from stages.store.views import EpochMaps

@@ -13,11 +13,10 @@ from itertools import accumulate
 import numpy as np
 
 from stages.epochs.crop import Crop, pass_seed
+from stages.epochs.requests import Share
 from stages.epochs.window_ranges import Ranges
 from stages.native.primitives import shuffle
 from stages.store.manifests import Cursor
-
-Share = str | list[str]  # the decimal as written, or one for each epoch
 
 
 def _in_epoch(share: Share, epoch: int) -> Fraction:

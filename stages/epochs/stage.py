@@ -16,35 +16,20 @@ import numpy as np
 from stages.epochs.crop import NO_CROP, Crop
 from stages.epochs.portions import extra_windows, first_documents
 from stages.epochs.quota import Payment, Quota, Share, largest_budget, owed_beside_bases, owed_under_budget
+from stages.epochs.requests import EpochsRequest
 from stages.epochs.window_ranges import Ranges, kept_windows
 from stages.errors import InputError
 from stages.native.primitives import shuffling
 from stages.stage import Stage, Work
 from stages.store import npy
 from stages.store.artifacts import Draft
-from stages.store.manifests import EntryRecord, EpochRecord, EpochsManifest, Record
+from stages.store.manifests import EntryRecord, EpochRecord, EpochsManifest
 from stages.store.pins import Pin
 from stages.store.views import EpochMaps, Tiers, Tokens, WindowIndex
 from stages.tiers.settings import PROBE
 
 _ORDER_LABEL = 1 << 20
 _WINDOWS_PER_TASK = 1 << 22
-
-
-class EntryRequest(Record, frozen=True, kw_only=True):
-    max_tier: int
-    seed: int
-    share: Share | None = None  # None for a base
-    crop: Crop | None = None
-    passes: str = "1"  # of a base in each epoch: the decimal as written
-    documents: int | None = None
-
-
-class EpochsRequest(Record, frozen=True, kw_only=True):
-    entries: list[EntryRequest]
-    epochs: int
-    seed: int
-    targets: int | None = None
 
 
 @dataclass(frozen=True)

@@ -17,24 +17,12 @@ from stages.stage import Stage, Work
 from stages.store.manifests import Record, WindowsManifest
 from stages.store.shards import Shard, shards_of
 from stages.store.views import Tokens, WindowIndex
-
-MAX_CONTEXT = (1 << 21) - 1
-MAX_TOKENS = 1 << 42
+from stages.windows.words import MAX_TOKENS, sizes_of, starts_of
 
 
 class WindowsRequest(Record, frozen=True, kw_only=True):
     context: int
     overflow: Literal["split", "truncate", "drop"] = "split"
-
-
-def starts_of(windows: np.ndarray) -> np.ndarray:
-    """int64[windows]: where each starts among its source's tokens."""
-    return (windows >> np.uint64(22)).astype(np.int64)
-
-
-def sizes_of(windows: np.ndarray) -> np.ndarray:
-    """int64[windows]: the targets of each. It spans one token more."""
-    return (windows >> np.uint64(1) & np.uint64(MAX_CONTEXT)).astype(np.int64)
 
 
 @dataclass

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from stages.epochs import quota
 from stages.epochs.crop import Crop
 from stages.epochs.kernels import wins_toss
-from stages.epochs.stage import EntryInput, EntryRequest, EpochsRequest, MapEpochs
+from stages.epochs.requests import EntryRequest, EpochsRequest
+from stages.epochs.stage import EntryInput, MapEpochs
 from stages.errors import InputError
 from stages.store.views import view_of
 from tests import oracle

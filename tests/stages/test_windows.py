@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stages.windows.stage import MAX_CONTEXT, sizes_of, starts_of
+from stages.windows.words import MAX_CONTEXT, sizes_of, starts_of
 from tests import oracle
 
 

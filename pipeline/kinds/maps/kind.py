@@ -15,7 +15,8 @@ from stages.store.pins import digest_of
 from stages.store.views import EpochMaps
 
 if TYPE_CHECKING:
-    from stages.epochs.stage import EpochsRequest, MapEpochs
+    from stages.epochs.requests import EpochsRequest
+    from stages.epochs.stage import MapEpochs
     from stages.tokenize.tokenizer import TokenizerPin
     from stages.windows.stage import IndexWindows, WindowsRequest
 
@@ -64,7 +65,7 @@ class EpochsNode(Node):
 
     def request(self, inputs: Inputs, tokenizer: "TokenizerPin | None" = None) -> "EpochsRequest":
         from stages.epochs.crop import Crop
-        from stages.epochs.stage import EntryRequest, EpochsRequest
+        from stages.epochs.requests import EntryRequest, EpochsRequest
 
         declared, arm = self.declared, self.declared.arm
 

@@ -14,7 +14,7 @@ from pipeline.project.locked_arm import LockedArm
 from stages.epochs.crop import NO_CROP, Crop
 from stages.epochs.window_ranges import Ranges, kept_windows
 from stages.tiers.settings import PROBE
-from stages.windows.stage import sizes_of
+from stages.windows.words import sizes_of
 
 IDS_AT_ONCE = 1 << 20
 WINDOWS_AT_ONCE = 1 << 28  # of `coverage`, at a byte or two each
