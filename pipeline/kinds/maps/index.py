@@ -13,7 +13,7 @@ from pipeline.loader.page_cache import DiskWatch
 from pipeline.loader.tokens import address_of, load_checked
 from pipeline.project.locked_arm import LockedArm
 from stages.epochs.crop import NO_CROP, pass_seed
-from stages.epochs.stage import EntryRequest
+from stages.epochs.requests import EntryRequest
 from stages.native.primitives import WRAP, G
 
 # What the kernel needs of a mix entry. A window's salt is `salt + epoch * epoch_salt + pass * pass_salt`.

@@ -17,7 +17,7 @@ from pipeline.kinds.maps.index import Located, MapIndex
 from pipeline.kinds.maps.row_counts import cached_counts
 from pipeline.kinds.maps.row_kernels import first_fit
 from stages.native.primitives import shuffle
-from stages.windows.stage import MAX_CONTEXT
+from stages.windows.words import MAX_CONTEXT
 
 BUCKET_BATCHES = 64
 BUCKET_LABEL = (1 << 20) + 1

@@ -11,7 +11,7 @@ from pipeline.loader.sequence import Batch
 from pipeline.project.locked_arm import LockedArm
 from stages.epochs.window_ranges import kept_windows
 from stages.tiers.settings import PROBE, VALIDATION
-from stages.windows.stage import sizes_of, starts_of
+from stages.windows.words import sizes_of, starts_of
 
 
 class Arm(FiniteArm[Batches]):
