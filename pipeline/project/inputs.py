@@ -1,8 +1,9 @@
 """A source's files: finding them, pinning them, and the list of their names in `manifests/inputs/`."""
 
+import contextlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -13,11 +14,13 @@ from pipeline.project.digest_cache import DigestCache
 from pipeline.project.folder import Project
 from pipeline.recipe.declared import Declared
 from pipeline.recipe.globs import AbsentError, Roots, expand, match
+from pipeline.recipe.schema import Source
 from stages.errors import InputError
 from stages.files.inputs import InputFile, RemoteFile
 from stages.files.urls import is_url, without_credentials
 from stages.store.manifests import Record
 from stages.store.pins import FORMAT, Pin, pin_bytes, to_json
+from stages.tokenize.raw.signatures import is_megatron_index
 
 if TYPE_CHECKING:
     from pipeline.project.url_globs import Listed
@@ -58,6 +61,7 @@ class SourceInputs:
     exclude: list[InputFile]
     roots: Roots
     absent: list[str]  # globs that match nothing here, where that is allowed
+    indexes: dict[int, InputFile] = field(default_factory=dict)  # Megatron's, by the number of their `.bin`
 
     @cached_property
     def listing(self) -> InputList:
@@ -141,6 +145,22 @@ def _match_source(
     return matched
 
 
+def _match_indexes(
+    project: Project, source: Source, matched: dict[str, dict[str, Match]], digests: DigestCache
+) -> dict[int, tuple[str, Match]]:
+    """The `.idx` beside each `.bin` of raw tokens, by the number of that input. A glob need not match it."""
+    if source.unit != "tokens":
+        return {}
+    inputs = matched["files"] | matched["validation"]
+    beside = dict(inputs)
+    for pattern in source.files + source.validation_globs:
+        if pattern.endswith(".bin"):
+            with contextlib.suppress(AbsentError):
+                beside.update(_match(pattern.removesuffix("bin") + "idx", project, digests))
+    names = {number: name.removesuffix("bin") + "idx" for number, name in enumerate(inputs) if name.endswith(".bin")}
+    return {number: (name, beside[name]) for number, name in names.items() if name in beside}
+
+
 def _pin_objects(objects: list["Listed"], digests: DigestCache, allow_absent: bool) -> dict["Listed", Pin]:
     from stages.files.remote import RemoteError
 
@@ -160,6 +180,8 @@ def find_inputs(project: Project, declared: Declared, digests: DigestCache, *, a
         for name in declared.sources
     }
     paths = [path for source in matched.values() for files in source.values() for path in files.values()]
+    indexes = {name: _match_indexes(project, declared.sources[name], matched[name], digests) for name in matched}
+    paths += [path for source in indexes.values() for _, path in source.values()]
     pinned = digests.of((path for path in paths if isinstance(path, Path)), "hashing inputs")
     objects = [path for path in paths if not isinstance(path, Path)]
     pinned_objects = _pin_objects(objects, digests, allow_absent) if objects else {}
@@ -177,6 +199,7 @@ def find_inputs(project: Project, declared: Declared, digests: DigestCache, *, a
             **{key: [pin(*file) for file in files.items()] for key, files in source.items()},
             roots=declared.roots(name),
             absent=absent[name],
+            indexes={number: file for number, match in indexes[name].items() if is_megatron_index(file := pin(*match))},
         )
         for name, source in matched.items()
     }

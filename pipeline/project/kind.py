@@ -89,7 +89,12 @@ class ArmKind(ABC):
             request=self.declared.request(),
             tokenizer=tokenizer,
             sources={
-                name: LockedSource(inputs=input_lists[name], counts=counts(name)) for name in self.declared.sources
+                name: LockedSource(
+                    inputs=input_lists[name],
+                    counts=counts(name),
+                    indexes=artifacts.tokens(name).manifest.request.get("indexes", {}),
+                )
+                for name in self.declared.sources
             },
             stages=[pinned(*node.place) for node in self.nodes],
             **self.lock_fields(artifacts),

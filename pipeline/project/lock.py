@@ -29,6 +29,7 @@ class LockedTokenizer(Record, frozen=True, kw_only=True):
 class LockedSource(Record, frozen=True, kw_only=True):
     inputs: Hex  # names its list in `manifests/inputs/`
     counts: dict[str, int]
+    indexes: dict[str, str] = {}  # SHA-256 of each Megatron index, by the number of its input
 
 
 class LockedStage(Record, frozen=True, kw_only=True):

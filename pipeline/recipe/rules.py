@@ -11,7 +11,7 @@ from stages.tokenize.encoders.settings import check_template
 
 _REFUSED_LICENCES = ("unknown", "none", "proprietary")
 _MOST_PASSES = 10_000
-_RAW_KEYS = {"files", "unit", "validation", *LICENCE_KEYS}
+_RAW_KEYS = {"files", "unit", "validation", "text", "dtype", "eos_id", "dedup", *LICENCE_KEYS}
 
 
 def check_licence(name: str, source: Source) -> None:
@@ -61,9 +61,16 @@ def _check_unit(source: Source) -> None:
     if source.unit == "tokens":
         unfit = [key for key in given if key not in _RAW_KEYS]
         if unfit:
-            raise InputError(f"raw tokens have no records or documents for `{unfit[0]}` to apply to. Remove that key.")
-        if source.validation and not source.validation_globs:
-            raise InputError("raw tokens have no documents to hold out. Give `validation` as a list of files.")
+            raise InputError(f"raw tokens have no text or fields for `{unfit[0]}` to apply to. Remove that key.")
+        if source.eos_id is None and source.dedup:
+            raise InputError("raw tokens have no documents for `dedup` to compare. Mark them with `eos_id`.")
+        if source.eos_id is None and source.validation and not source.validation_globs:
+            raise InputError(
+                "raw tokens have no documents to hold out. Mark them with `eos_id`, or give `validation` as a list of "
+                "files."
+            )
+    elif unfit := [key for key in ("dtype", "eos_id") if key in given]:
+        raise InputError(f'`{unfit[0]}` applies only to raw tokens. Remove it, or set `unit = "tokens"`.')
     for key in ("template", "date"):
         if key in given and source.unit != "example":
             raise InputError(f'`{key}` applies only to examples. Remove it, or set `unit = "example"`.')

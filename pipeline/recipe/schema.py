@@ -44,6 +44,8 @@ class Source(ReadSettings, frozen=True, kw_only=True):
     exclude: list[str] = []
     template: str = "{instruction}\n"
     date: str = "2024-01-01"
+    dtype: Literal["uint16", "uint32"] | None = None
+    eos_id: Annotated[int, Meta(ge=0, lt=1 << 32)] | None = None
     source: str = ""
     origin: str = ""
     license: str = ""

@@ -10,7 +10,9 @@ from typing import Any
 
 from pipeline.project.artifacts import Place
 from pipeline.project.graph.node import Node
+from pipeline.project.graph.raw_tokens import needs_formats
 from pipeline.project.inputs import Inputs
+from stages.tokenize import raw
 
 FIRST = 1
 
@@ -21,9 +23,12 @@ class Correction:
     revision: int
     fault: str  # a clause that says what the revisions before it get wrong
     touches: Callable[[Any, Inputs], bool]  # takes a node of the stage. An idle `prepare` calls it, so it is quick
+    warns: bool = True  # if not, an old lock is left alone or its node warns, and only a build calls `touches`
 
 
-CORRECTIONS: list[Correction] = []
+CORRECTIONS: list[Correction] = [
+    Correction("tokens", raw.REVISION, "every file of tokens is read as uint16", needs_formats, warns=False),
+]
 
 
 def newest_revision(stage: str) -> int:
@@ -31,9 +36,11 @@ def newest_revision(stage: str) -> int:
     return max((correction.revision for correction in CORRECTIONS if correction.stage == stage), default=FIRST)
 
 
-def _lacking(node: Node, inputs: Inputs, revision: int) -> list[Correction]:
+def _lacking(node: Node, inputs: Inputs, revision: int, *, to_warn: bool = False) -> list[Correction]:
     later = (found for found in CORRECTIONS if found.stage == node.STAGE and found.revision > revision)
-    return [correction for correction in later if correction.touches(node, inputs)]
+    return [
+        correction for correction in later if (correction.warns or not to_warn) and correction.touches(node, inputs)
+    ]
 
 
 def revision_for(node: Node, inputs: Inputs) -> int:
@@ -45,7 +52,7 @@ def old_rule_warnings(arm: str, nodes: Iterable[Node], inputs: Inputs, revisions
     """One warning for the arm, if its nodes ran revisions that lack a correction which could touch them."""
     sources: dict[str, list[str]] = {}  # by fault
     for node in nodes:
-        for correction in _lacking(node, inputs, revisions[node.place]):
+        for correction in _lacking(node, inputs, revisions[node.place], to_warn=True):
             sources.setdefault(correction.fault, []).append(f"`{node.place[1] or arm}`")
     if faults := "; and ".join(f"for {', '.join(names)}, {fault}" for fault, names in sources.items()):
         yield (

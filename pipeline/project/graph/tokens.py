@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.project.artifacts import ArmArtifacts
 from pipeline.project.graph.node import SourceNode, Supplies
+from pipeline.project.graph.raw_tokens import raw_warnings
 from pipeline.project.inputs import Inputs
 from stages.errors import InputError
 from stages.files.inputs import InputFile
@@ -36,6 +37,8 @@ class TokensNode(SourceNode):
                 tokenizer=None if self.is_raw else tokenizer,
                 template=source.template,
                 date=source.date,
+                dtype=source.dtype,
+                eos_id=source.eos_id,
             )
             for file in self.files(inputs)
         ]
@@ -46,11 +49,12 @@ class TokensNode(SourceNode):
 
         tokenizer = None if self.is_raw else supplies.tokenizer
         request = self.request(supplies.inputs, tokenizer.pin if tokenizer else None)
-        return Tokenize(request, self.files(supplies.inputs), tokenizer, supplies.store, supplies.finished_shards)
+        files, indexes = self.files(supplies.inputs), supplies.inputs[self.source].indexes
+        return Tokenize(request, files, tokenizer, supplies.store, supplies.finished_shards, indexes)
 
     def check(self, supplies: Supplies) -> None:
         if self.is_raw and supplies.tokenizer:
-            largest = supplies.artifacts.tokens(self.source).manifest.counts["largest_id"]
+            largest = supplies.artifacts.tokens(self.source).manifest.counts.get("largest_id", 0)
             if largest >= supplies.tokenizer.encoder().vocabulary.size:
                 raise InputError(
                     f"Source `{self.source}` holds the id {largest:,}, which the tokenizer lacks.\n"
@@ -73,6 +77,8 @@ class TokensNode(SourceNode):
             )
         if skipped := manifest.counts.get("skipped_records", 0) + manifest.counts.get("validation_skipped_records", 0):
             yield f'In `{name}`, bad records skipped under `on_error = "skip"`: {skipped:,}.'
+        if self.is_raw:
+            yield from raw_warnings(self.declared.name, name, self.settings, artifacts.tokens(name), self.files(inputs))
         id_field = self.settings.id
         if id_field and not any("id" in found.get("fields", {}) for found in manifest.found):
             yield f"In `{name}`, no file has the field `{id_field}` in its first record. Check the source's `id`."

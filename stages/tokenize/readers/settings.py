@@ -52,7 +52,7 @@ def resolve(settings: ReadSettings, name: str) -> ReadSettings:
     """
     if settings.unit == "tokens":
         if settings.format is not None:
-            raise InputError('`unit = "tokens"` reads raw uint16 files, which have no format. Remove `format`.')
+            raise InputError('`unit = "tokens"` tells a file\'s format from its first bytes. Remove `format`.')
         return settings
     format = _format_of(name) if settings.format is None else _named_format(settings.format)
     resolved = msgspec.structs.replace(
