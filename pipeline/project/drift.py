@@ -16,6 +16,7 @@ from pipeline.project.lock import Lock
 from pipeline.recipe.declared import Declared
 from stages.errors import MismatchError
 from stages.store.views import MANIFEST
+from stages.tokenize import raw
 from stages.tokenize.encoders.settings import tokenizer_files
 
 Kind = Literal["recipe", "tokenizer", "input", "library", "lock", "damaged", "absent", "rebuild"]
@@ -129,6 +130,18 @@ def input_changes(project: Project, lock: Lock, inputs: Inputs) -> list[Finding]
     return findings
 
 
+def index_changes(lock: Lock, inputs: Inputs) -> Iterator[Finding]:
+    """A Megatron index is found beside its `.bin`, so the lock pins it apart from the list of inputs."""
+    for name, source in inputs.items():
+        locked = lock.sources.get(name)
+        if locked and locked.inputs == source.digest and lock.revisions.get(("tokens", name), 0) >= raw.REVISION:
+            for number, file in enumerate(source.files + source.validation):
+                index, before = source.indexes.get(number), locked.indexes.get(str(number))
+                if (index and index.pin.sha256) != before:
+                    what = "is gone" if not index else "has other content" if before else "is new"
+                    yield Finding("input", f"input changed: the index of {file.name} {what}", "tokens", name, file.name)
+
+
 def source_changes(
     project: Project, lock: Lock, declared: Declared, inputs: Inputs, digests: DigestCache
 ) -> list[Finding]:
@@ -137,6 +150,7 @@ def source_changes(
         *recipe_changes(lock, declared),
         *tokenizer_changes(project, lock, declared, digests),
         *input_changes(project, lock, inputs),
+        *index_changes(lock, inputs),
     ]
 
 
