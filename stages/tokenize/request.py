@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from stages.store.manifests import Record
 from stages.tokenize.readers.settings import ReadSettings
 from stages.tokenize.tokenizer import TokenizerPin
@@ -14,6 +16,9 @@ class ShardRequest(Record, frozen=True, kw_only=True):
     tokenizer: TokenizerPin | None = None  # raw tokens need none
     template: str = "{instruction}\n"
     date: str = "2024-01-01"
+    dtype: str | None = None  # of raw tokens with no header
+    eos_id: int | None = None
+    index: str | None = None  # SHA-256 of the file's Megatron index
 
 
 class TokensRequest(Record, frozen=True, kw_only=True):
@@ -22,6 +27,7 @@ class TokensRequest(Record, frozen=True, kw_only=True):
     kinds: list[ShardRequest]  # each distinct request once
     kind_of_input: list[int] = []  # indexes `kinds`; left out where there is only one
     validation_files: int = 0  # the last so many inputs were given as `validation`
+    indexes: dict[str, str] = {}  # SHA-256 of each Megatron index, by the number of its input
 
     @classmethod
     def of(cls, requests: Sequence[ShardRequest], validation_files: int) -> "TokensRequest":
@@ -32,4 +38,5 @@ class TokensRequest(Record, frozen=True, kw_only=True):
         return cls(kinds=list(kinds.values()), kind_of_input=numbers, validation_files=validation_files)
 
     def for_input(self, number: int) -> ShardRequest:
-        return self.kinds[self.kind_of_input[number] if self.kind_of_input else 0]
+        request = self.kinds[self.kind_of_input[number] if self.kind_of_input else 0]
+        return replace(request, index=self.indexes.get(str(number))) if self.indexes else request

@@ -16,7 +16,6 @@ from typing import Any, Generic, TypeVar
 from stages.errors import InputError
 from stages.files.inputs import InputFile, RemoteFile
 from stages.stage import Work
-from stages.tokenize import raw
 from stages.tokenize.readers.settings import ReadSettings
 
 R = TypeVar("R")
@@ -31,10 +30,11 @@ class FileJob(Generic[R]):
     settings: ReadSettings
     function: Callable[[Any], R]  # takes a part
     skip: frozenset[int] = frozenset()  # parts that are done already
+    cutter: Callable[[InputFile], Iterator[Any]] | None = None  # in place of the readers
 
     def parts(self) -> Iterator[Any]:
-        if self.settings.unit == "tokens":
-            parts: Iterator[Any] = raw.cut(self.file)
+        if self.cutter:
+            parts = self.cutter(self.file)
         else:
             from stages.tokenize.readers.files import cut
 

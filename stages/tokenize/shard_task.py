@@ -9,8 +9,10 @@ from stages.stage import header, key_of
 from stages.store.artifacts import Store
 from stages.store.manifests import ShardManifest
 from stages.store.views import Artifact
-from stages.tokenize import raw
+from stages.tokenize.raw import parts as raw_parts
+from stages.tokenize.raw.files import CutTokens
 from stages.tokenize.request import ShardRequest
+from stages.tokenize.scheduling import FileJob
 from stages.tokenize.shard_content import ShardContent
 from stages.tokenize.tokenizer import Tokenizer
 
@@ -24,6 +26,7 @@ class EncodeFile:
     tokenizer: Tokenizer | None
     store: Store
     revision: int
+    index: InputFile | None = None  # Megatron's
 
     @cached_property
     def header(self) -> dict[str, Any]:
@@ -33,6 +36,10 @@ class EncodeFile:
     def key(self) -> str:
         """A shard's key is this, a hyphen and the number of its part."""
         return key_of("shards", self.header)
+
+    def job(self, done: frozenset[int]) -> FileJob[Artifact[ShardManifest]]:
+        cutter = None if self.tokenizer else CutTokens(self.request, self.index, self.revision)
+        return FileJob(self.file, self.request.read, self, done, cutter)
 
     def __call__(self, part: Any) -> Artifact[ShardManifest]:
         content = self._content_of(part)
@@ -51,7 +58,7 @@ class EncodeFile:
 
     def _content_of(self, part: Any) -> ShardContent:
         if self.tokenizer is None:
-            return raw.content_of(part)
+            return raw_parts.content_of(part, self.request.eos_id, self.revision)
         encoder, unit = self.tokenizer.encoder(), self.request.read.unit
         content = ShardContent(encoder.dtype, masked=unit == "example")
         if unit == "example":

@@ -1,0 +1,62 @@
+"""The way into the files of tokens: tell a file's format, and cut it into parts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from stages.errors import InputError
+from stages.files.inputs import InputFile, RemoteFile
+from stages.files.lfs import refuse_lfs_pointer
+from stages.tokenize import raw
+from stages.tokenize.raw import arrays, megatron, signatures
+from stages.tokenize.raw.parts import RawPart
+from stages.tokenize.request import ShardRequest
+
+
+@dataclass(frozen=True)
+class CutTokens:
+    """Called with a local copy of one file, it gives at least one part."""
+
+    request: ShardRequest
+    index: InputFile | None  # the file's Megatron index
+    revision: int
+
+    def __call__(self, file: InputFile) -> Iterator[RawPart]:
+        refuse_lfs_pointer(file.path, file.name)
+        parts = self._parts(file)
+        part = next(parts, None)
+        if part is None:
+            raise InputError(f"{file.name} holds no tokens.\nWrite it again, or take it out of the source's `files`.")
+        for number, following in enumerate(parts, 1):
+            yield part
+            part = replace(following, index=number)
+        yield replace(part, last=True)
+
+    def _parts(self, file: InputFile) -> Iterator[RawPart]:
+        if self.revision < raw.REVISION:
+            return arrays.cut(file.name, "uint16", arrays.headerless(file, "uint16"), None, None)
+        head, dtype, ends = signatures.head_of(file), self.request.dtype, None
+        format = "megatron" if self.index else signatures.format_of(head)
+        if format in ("parquet", "arrow"):
+            from stages.tokenize.raw import tables
+
+            return tables.cut(file, format, self.request.read.text)
+        if isinstance(self.index, RemoteFile):
+            copy = self.index.fetch(file.path.with_suffix(".idx"))
+            ids, ends = megatron.read_index(file, copy)
+            copy.path.unlink()
+        elif self.index:
+            ids, ends = megatron.read_index(file, self.index)
+        elif format == "megatron index":
+            raise InputError(
+                f"{file.name} is a Megatron index, and the `.bin` of the same name is not among the source's files.\n"
+                "Name the `.bin`: its index is then found beside it."
+            )
+        elif format == "llm.c":
+            ids = arrays.llmc(file, head)
+        elif format == "npy":
+            ids, ends = arrays.npy(file)
+        elif objection := signatures.objection(head, dtype):
+            raise InputError(f"{file.name} {objection}")
+        else:
+            ids = arrays.headerless(file, dtype or "uint16")
+        return arrays.cut(file.name, format or dtype or "uint16", ids, ends, self.request.eos_id)

@@ -1,0 +1,206 @@
+"""Tokens that were made elsewhere. Each format is written here as its own tools write it."""
+
+import gzip
+import io
+import json
+import pickle
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import zstandard
+
+import pipeline
+from stages.store.shards import shards_of
+from stages.tokenize import raw
+from tests.projects import LICENCE, cli, edit_recipe
+
+EOS = 50256
+RELEASED = Path(__file__).parents[1] / "fixtures/format-1-wide"
+
+
+def documents(top=50000, count=40):
+    rng = np.random.default_rng(top)
+    return [[*rng.integers(0, top, rng.integers(1, 30)).tolist(), EOS] for _ in range(count)]
+
+
+def flat(rows, dtype):
+    return np.array([token for row in rows for token in row], dtype)
+
+
+def llmc(rows, magic=20240520, version=1, dtype="<u2"):
+    ids = flat(rows, dtype)
+    return struct.pack("<3i", magic, version, len(ids)).ljust(1024, b"\0") + ids.tobytes()
+
+
+def npy(array):
+    np.save(buffer := io.BytesIO(), array)
+    return buffer.getvalue()
+
+
+def megatron(rows, dtype="<i4", code=4):
+    """Each document is two sequences."""
+    lengths = np.array([length for row in rows for length in (1, len(row) - 1)])
+    pointers = (np.cumsum(lengths) - lengths) * np.dtype(dtype).itemsize
+    index = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, code, len(lengths), len(rows) + 1)
+    index += lengths.astype("<i4").tobytes() + pointers.tobytes() + np.arange(0, len(lengths) + 1, 2).tobytes()
+    return {"a.bin": flat(rows, dtype).tobytes(), "a.idx": index}
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), buffer := io.BytesIO(), row_group_size=7)
+    return buffer.getvalue()
+
+
+def arrow(rows, new):
+    table = pa.table({"input_ids": pa.array(rows, pa.large_list(pa.int32()))})
+    with new(buffer := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table, max_chunksize=9)
+    return buffer.getvalue()
+
+
+def project(root, files, keys="", glob="*.bin", draw='draw = "stream"', entry="weight = 1"):
+    for folder in ("manifests", "data"):
+        (root / folder).mkdir(parents=True)
+    for name, content in (files if isinstance(files, dict) else {"a.bin": files}).items():
+        (root / "data" / name).write_bytes(content)
+    (root / "manifests/recipe.toml").write_text(
+        f'format = 1\n[sources.ids]\nfiles = ["data/{glob}"]\nunit = "tokens"\n{keys}\n{LICENCE}\n'
+        f'[arms.arm]\n{draw}\ncontext = 8\nmix = [{{ source = "ids", {entry} }}]\n'
+    )
+    return root
+
+
+def stored(root):
+    cli(root, "prepare", "arm")
+    shards = shards_of(pipeline.open_arm("arm", root).locked.artifacts.tokens("ids"))
+    return [row.tolist() for shard in shards for row in np.split(shard.tokens(), shard.offsets()[1:-1].astype(int))]
+
+
+SMALL, LARGE = documents(), documents(200_000)
+MARKED = f"eos_id = {EOS}"
+FORMATS = {
+    "uint16": (SMALL, flat(SMALL, "<u2").tobytes(), MARKED),
+    "uint32": (LARGE, flat(LARGE, "<u4").tobytes(), f'{MARKED}\ndtype = "uint32"'),
+    "llm.c": (SMALL, llmc(SMALL), MARKED),
+    "llm.c for Llama 3": (LARGE, llmc(LARGE, 20240801, 7, "<u4"), MARKED),
+    "npy": (LARGE, npy(flat(LARGE, "<i8")), MARKED),
+    "big-endian npy": (SMALL, npy(flat(SMALL, ">u2")), MARKED),
+    "npy of rows": (np.arange(900).reshape(60, 15).tolist(), npy(np.arange(900).reshape(60, 15)), ""),
+    "megatron": (LARGE, megatron(LARGE), ""),
+    "megatron uint16": (SMALL, megatron(SMALL, "<u2", 8), MARKED),
+    "parquet": (LARGE, parquet(text=["x"] * 42, input_ids=[None, [], *LARGE]), ""),
+    "parquet of joined rows": (SMALL, parquet(ids=[flat(SMALL, int)]), f'{MARKED}\ntext = "ids"'),
+    "arrow file": (LARGE, arrow(LARGE, pa.ipc.new_file), ""),
+    "arrow stream": (SMALL, arrow(SMALL, pa.ipc.new_stream), MARKED),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_format_gives_its_documents_and_the_same_rows(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(raw, "PART_TOKENS", 200)
+    rows, files, keys = FORMATS[name]
+    assert stored(project(tmp_path, files, keys)) == rows
+    batch = pipeline.open_arm("arm", tmp_path).batch(0, size=30)
+    windows = np.lib.stride_tricks.sliding_window_view(flat(rows, int), 9).tolist()
+    assert all(row in windows for row in np.column_stack([batch["input_ids"], batch["targets"][:, -1]]).tolist())
+    assert not cli(tmp_path, "prepare", "arm", "--json").json["warnings"]
+    cli(tmp_path, "verify")
+
+
+def test_a_document_longer_than_a_part_is_cut_and_loses_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(raw, "PART_TOKENS", 100)
+    rows = [[7, EOS], [*range(1000, 1249), EOS], [9, 9]]
+    found = stored(project(tmp_path, flat(rows, "<u2").tobytes(), MARKED))
+    assert found == [rows[0], rows[1][:100], rows[1][100:200], rows[1][200:], rows[2]]
+
+
+def test_marked_documents_can_be_held_out_and_deduplicated_across_widths(tmp_path):
+    files = {"a.bin": llmc(SMALL), "b.bin": npy(flat(SMALL[:9] + LARGE, "<u4"))}
+    assert len(stored(project(tmp_path, files, f"{MARKED}\ndedup = true\nvalidation = 5"))) == 89
+    tiers = pipeline.open_arm("arm", tmp_path).locked.artifacts.tiers("ids").by_document()
+    assert (tiers == 255).sum() >= 5 and (tiers[40:49] >= 254).all() and (tiers[49:] != 254).all()
+
+
+def test_padding_is_dropped_and_masks_are_warned_of(tmp_path):
+    def padded(rows, pad):
+        return [row + [pad] * (31 - len(row)) for row in rows]
+
+    labels = [[-100, *row[1:]] for row in SMALL[:-3]] + [[-100] * len(row) for row in SMALL[-3:]]
+    ones = [[1] * len(row) for row in SMALL]
+    table = parquet(input_ids=padded(SMALL, EOS), attention_mask=padded(ones, 0), labels=padded(labels, -100))
+    assert stored(project(tmp_path, table, "eos_id = 60000")) == SMALL
+    unmarked, masks = cli(tmp_path, "prepare", "arm", "--json").json["warnings"]
+    assert "`eos_id`" in unmarked and "3 rows" in masks
+
+
+@pytest.mark.parametrize("glob", ["*", "a.bin"])
+def test_a_megatron_index_is_pinned(tmp_path, glob):
+    assert stored(project(tmp_path, megatron(LARGE), glob=glob)) == LARGE
+    joined = [LARGE[0] + LARGE[1], *LARGE[2:]]
+    (tmp_path / "data/a.idx").write_bytes(megatron(joined)["a.idx"])
+    assert "input changed" in cli(tmp_path, "prepare", "arm", status=1).err
+    cli(tmp_path, "prepare", "arm", "--update")
+    assert stored(tmp_path) == joined
+
+
+PLAIN = flat(SMALL, "<u2").tobytes()
+REFUSED = {
+    'dtype = "uint32"': flat(LARGE, "<u4").tobytes(),
+    "64 bits": flat(SMALL, "<i8").tobytes(),
+    "gzip": gzip.compress(PLAIN, mtime=0),
+    "zstd": zstandard.compress(PLAIN),
+    "a pickle": pickle.dumps(SMALL),
+    "is text": json.dumps({"text": "café " * 5000}, ensure_ascii=False).encode(),
+    "its header promises": llmc(SMALL)[:-2],
+    "is truncated, or": npy(flat(SMALL, "<u2"))[:-2],
+    "no array of numbers": npy(np.array(SMALL, object)),
+    "float32": npy(np.ones(99, "<f4")),
+    "-100, which is no token id": npy(np.full(99, -100)),
+    "holds no tokens": npy(np.ones(0, int)),
+    "no column `input_ids`": parquet(text=["a"]),
+    "holds a null": parquet(input_ids=[[1, None]]),
+    "damaged or not Parquet": parquet(input_ids=SMALL)[:-9],
+    "a.idx describes": megatron(SMALL) | {"a.bin": PLAIN},
+    "a.idx is truncated": megatron(SMALL) | {"a.idx": megatron(SMALL)["a.idx"][:-8]},
+    "is a Megatron index": megatron(SMALL)["a.idx"],
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_is_no_file_of_tokens_is_refused(tmp_path, message):
+    error = cli(project(tmp_path, REFUSED[message]), "prepare", "arm", "--json", status=2).json["error"]
+    assert message in json.dumps(error).replace('\\"', '"') and "data/a." in str(error)
+
+
+def test_a_given_dtype_settles_a_doubtful_file(tmp_path):
+    ids = flat(SMALL, "<u4").view("<u2")
+    assert stored(project(tmp_path, ids.tobytes(), 'dtype = "uint16"')) == [ids.tolist()]
+
+
+def test_a_tiny_vocabulary_is_not_taken_for_uint32(tmp_path):
+    ids = np.random.default_rng(0).integers(0, 4, 500).astype("<u2")
+    assert stored(project(tmp_path, ids.tobytes())) == [ids.tolist()]
+
+
+@pytest.mark.parametrize(("old", "new"), [('unit = "tokens"', 'unit = "document"'), (MARKED, "dedup = true")])
+def test_keys_that_do_not_apply_are_refused(tmp_path, old, new):
+    edit_recipe(project(tmp_path, PLAIN, MARKED), old, new)
+    assert "`eos_id`" in cli(tmp_path, "prepare", "arm", status=2).err
+
+
+def test_a_released_lock_keeps_its_misreading_and_a_plain_file_its_key(tmp_path):
+    root = shutil.copytree(RELEASED, tmp_path / "project")
+    for arm in ("stream-llmc-header", "stream-uint32"):
+        (warning,) = cli(root, "prepare", arm, "--json").json["warnings"]
+        assert "headerless uint16" in warning and "--update" in warning
+    assert not cli(root, "prepare", "stream-version-1", "--update", "--json").json["warnings"]
+    lock = "manifests/locks/stream-version-1.json"
+    assert (root / lock).read_bytes() == (RELEASED / lock).read_bytes()
+    assert 'dtype = "uint32"' in cli(root, "prepare", "stream-uint32", "--update", status=2).err
+    updated = cli(root, "prepare", "stream-llmc-header", "--update", "--json").json
+    assert updated["sources"]["llmc-header"]["tokens"] == 200 and not updated["warnings"]
