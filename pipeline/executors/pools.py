@@ -21,6 +21,7 @@ R = TypeVar("R")
 # queue for the little that holds it, and then processes repay their second of start-up.
 _MOST_THREADS = 4
 _WORTH_PROCESSES_BYTES = 256 << 20
+_WORTH_PROCESSES_UNDER_GIL_BYTES = 8 << 20  # for work that holds the GIL, where threads share one core
 
 
 def core_count() -> int:
@@ -119,12 +120,20 @@ class Engine:
     workers: int | None = None  # all cores unless given
     ray: str | None = None  # the address of a cluster, or `local` to start one
 
-    def open(self, store: Store, input_bytes: int) -> AbstractContextManager[Executor]:
+    def uses_processes(self, input_bytes: int, wants_processes: bool = False) -> bool:
+        """Whether a stage of this size repays starting processes on this machine."""
+        workers = self.workers or core_count()
+        return self.ray is None and (
+            (workers > _MOST_THREADS and input_bytes >= _WORTH_PROCESSES_BYTES)
+            or (workers > 1 and wants_processes and input_bytes >= _WORTH_PROCESSES_UNDER_GIL_BYTES)
+        )
+
+    def open(self, store: Store, input_bytes: int, wants_processes: bool = False) -> AbstractContextManager[Executor]:
         if self.ray is not None:
             from pipeline.executors.ray_cluster import open_cluster
 
             return open_cluster(self.ray, store, self.workers)
         workers = self.workers or core_count()
-        if workers > _MOST_THREADS and input_bytes >= _WORTH_PROCESSES_BYTES:
+        if self.uses_processes(input_bytes, wants_processes):
             return Processes(workers)
         return Threads(self.workers or workers + 1)  # the spare one takes the core of one that waits for the disk
