@@ -57,6 +57,11 @@ class Stage(ABC, Generic[M]):
     @abstractmethod
     def build(self, work: Work) -> M: ...
 
+    @property
+    def wants_processes(self) -> bool:
+        """Whether its tasks hold the GIL for most of their time, so that threads would share one core."""
+        return False
+
     def allows(self, manifest: M) -> bool:
         """Whether a stored result keeps to the limits that are no part of the key. If not, `build` will say why."""
         return True
