@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from pipeline.build.shard_reuse import FinishedShards
+from pipeline.build.workers import Workers
 from pipeline.observer import Observer
 from pipeline.project.artifacts import ArmArtifacts, Place, describe
 from pipeline.project.digest_cache import DigestCache
 from pipeline.project.drift import Finding, LockMismatchError
 from pipeline.project.folder import Project
-from pipeline.project.graph.node import Supplies
+from pipeline.project.graph.node import Node, Supplies
 from pipeline.project.graph.revisions import revision_for
 from pipeline.project.inputs import Inputs
 from pipeline.project.kind import kind_of
@@ -29,11 +30,15 @@ from stages.tokenize.tokenizer import Tokenizer
 M = TypeVar("M", bound=Manifest)
 
 
+class UnbuiltError(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Builder:
     project: Project
     store: Store
-    executor: Executor
+    workers: Workers | None  # None to build nothing: a stage that is not in the store raises `UnbuiltError`
     digests: DigestCache
     observer: Observer
     # By stage and key, the artifacts that this builder has made or checked. Later arms need not check them again.
@@ -70,7 +75,7 @@ class _ArmBuild:
             stage = node.stage(supplies)
             stage.revision = revisions.get(node.place) or revision_for(node, inputs)
             try:
-                self._ensure(stage, node.place)
+                self._ensure(stage, node, inputs)
             except LockMismatchError:
                 finished.discard_newer()
                 raise
@@ -93,8 +98,8 @@ class _ArmBuild:
         expected = self.expected.get(place)
         return store.read(expected.stage, expected.key, expected.manifest) if expected else None
 
-    def _ensure(self, stage: Stage[M], place: Place) -> None:
-        builder = self.builder
+    def _ensure(self, stage: Stage[M], node: Node, inputs: Inputs) -> None:
+        builder, place = self.builder, node.place
         sha256 = self.expected[place].manifest if place in self.expected else None
         artifact: Artifact[M] | None = builder.ready.get((stage.NAME, stage.key))
         if artifact is None or sha256 not in (None, artifact.pin.sha256):
@@ -103,17 +108,25 @@ class _ArmBuild:
             if artifact and not self.store.rehearsal and builder.digests.differing(artifact.files()):
                 artifact = None
         if artifact is None or not stage.allows(artifact.manifest):
+            if builder.workers is None:
+                raise UnbuiltError
+            executor = builder.workers.for_stage(self._input_bytes(node, inputs), stage.wants_processes)
             started = time.perf_counter()
-            artifact = self._run(stage, place, sha256)
+            artifact = self._run(stage, place, sha256, executor)
             self.seconds[place] = time.perf_counter() - started
         builder.ready[stage.NAME, stage.key] = self.artifacts.by_place[place] = artifact
 
-    def _run(self, stage: Stage[M], place: Place, sha256: str | None) -> Artifact[M]:
+    def _input_bytes(self, node: Node, inputs: Inputs) -> int:
+        """Of the input files and the artifacts that the node reads."""
+        pins = [pin for earlier in node.reads() for pin in self.artifacts.by_place[earlier.place].files().values()]
+        return sum(pin.size for pin in pins) + sum(file.pin.size for file in node.files(inputs))
+
+    def _run(self, stage: Stage[M], place: Place, sha256: str | None, executor: Executor) -> Artifact[M]:
         source = place[1]
         label, unit = f"{stage.NAME} {source or self.declared.name}", STAGES[stage.NAME]
         with self.store.draft() as draft, self.builder.observer.task(label, unit) as progress:
             try:
-                manifest = stage.build(Work(draft, self.builder.executor, progress))
+                manifest = stage.build(Work(draft, executor, progress))
             except InputError as error:
                 subject = f"Source `{source}`" if source else f"Arm `{self.declared.name}`"
                 raise InputError(f"{subject}: {error}") from None

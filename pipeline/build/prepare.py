@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 
 from pipeline.build.exclusive import exclusive
 from pipeline.build.preload import preloading
+from pipeline.build.workers import Workers
 from pipeline.executors.pools import Engine
 from pipeline.observer import SILENT, Observer
 from pipeline.project.artifacts import Place
 from pipeline.project.digest_cache import DigestCache
 from pipeline.project.drift import LockMismatchError, check_artifacts, lock_edits, source_changes
 from pipeline.project.folder import Project
-from pipeline.project.inputs import Inputs, find_inputs, total_bytes
+from pipeline.project.inputs import Inputs, find_inputs
 from pipeline.project.lock import DamagedLockError, Lock, read_lock, write_input_lists, write_lock
 from pipeline.project.locked_arm import LockedArm, open_locked
 from pipeline.recipe.declared import Declared
@@ -68,22 +69,22 @@ class _Preparer:
             )
         return None if findings else LockedArm(self.project, declared, lock, artifacts)
 
-    def builder(self, inputs: Inputs) -> "Builder":
-        """Takes the build lock and starts the workers, the first time that there is something to build."""
+    def builder(self) -> "Builder":
+        """Takes the build lock, the first time that there is something to build."""
         if self._builder is None:
             from pipeline.build.builder import Builder
 
             store = self.project.store
             self.resources.enter_context(exclusive(store, self.observer))
-            executor = self.resources.enter_context(self.engine.open(store, total_bytes(inputs)))
-            self._builder = Builder(self.project, store, executor, self.digests, self.observer)
+            workers = Workers(self.engine, store, self.resources)
+            self._builder = Builder(self.project, store, workers, self.digests, self.observer)
         return self._builder
 
     def prepare(self, declared: Declared, inputs: Inputs, lock: Lock | None) -> Prepared:
         seconds: dict[Place, float] = {}
         arm = self.reuse(declared, lock) if lock else None
         if arm is None:
-            builder = self.builder(inputs)
+            builder = self.builder()
             lock = lock or self.binding_lock(declared, inputs)  # a build that we waited for may have written it
             arm, seconds = builder.build(declared, inputs, lock)
         if lock and (edits := lock_edits(lock, declared, arm.artifacts)):
@@ -129,9 +130,7 @@ def build_unlocked(project: Project, name: str, observer: Observer = SILENT) -> 
     try:
         with preparer.resources:
             inputs = find_inputs(project, declared, preparer.digests)
-            return preparer.builder(inputs).build(declared, inputs, None, preparer.locked_revisions(declared, inputs))[
-                0
-            ]
+            return preparer.builder().build(declared, inputs, None, preparer.locked_revisions(declared, inputs))[0]
     except AbsentError as absent:
         try:
             return open_locked(project, name, observer)

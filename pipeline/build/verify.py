@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
+from pipeline.build.workers import Workers
 from pipeline.executors.pools import Engine
 from pipeline.observer import SILENT, Observer
 from pipeline.project.artifacts import ArmArtifacts
@@ -25,7 +26,7 @@ from pipeline.project.drift import (
 )
 from pipeline.project.folder import Project
 from pipeline.project.graph.revisions import old_rule_warnings
-from pipeline.project.inputs import Inputs, find_inputs, total_bytes
+from pipeline.project.inputs import Inputs, find_inputs
 from pipeline.project.kind import kind_of
 from pipeline.project.lock import Lock
 from pipeline.project.locked_arm import require_lock
@@ -123,8 +124,8 @@ class _Verifier:
             from pipeline.build.scratch import scratch_store
 
             store = self.resources.enter_context(scratch_store(self.project.store))
-            executor = self.resources.enter_context(self.engine.open(store, total_bytes(inputs)))
-            self._builder = Builder(self.project, store, executor, self.digests, self.observer)
+            workers = Workers(self.engine, store, self.resources)
+            self._builder = Builder(self.project, store, workers, self.digests, self.observer)
         if self.sample is not None:
             damaged = {(self.project.root / finding.file).parent.name for finding in problems if finding.file}
             self._borrow_all_but(self.sample, _shard_tokens(lock, stored).keys() - damaged, self._builder)
