@@ -20,7 +20,7 @@ from pipeline.project.digest_cache import DigestCache
 from pipeline.project.folder import Project
 from pipeline.project.lock import Lock, LockedStage
 from pipeline.transfer.contents import Moved, chosen_locks, safe_files
-from pipeline.transfer.object_store import Depot, open_depot
+from pipeline.transfer.object_store import ObjectStore, open_object_store
 from stages.errors import InputError, MismatchError
 from stages.files.remote import NotThereError
 from stages.store.manifests import Manifest, decode_manifest
@@ -39,7 +39,7 @@ def _copy_synced(source: Path, target: Path) -> None:
 @dataclass(frozen=True)
 class _Puller:
     project: Project
-    depot: Depot
+    objects: ObjectStore
     digests: DigestCache
     observer: Observer
     workers: int | None
@@ -50,7 +50,7 @@ class _Puller:
 
     def _corrupted(self, what: str) -> MismatchError:
         return MismatchError(
-            f"The copy of {what} in {self.depot.name} does not match the lock, and was not used.\n"
+            f"The copy of {what} in {self.objects.name} does not match the lock, and was not used.\n"
             "Where the arm is built, mend it with `pipeline push URL --repair`. Then pull again: finished work is kept."
         )
 
@@ -62,7 +62,7 @@ class _Puller:
             sha256 = hashlib.file_digest(file, "sha256")
             kept = file.tell()
             transfers.advance(kept)
-            for chunk in transfers.counted(self.depot.read(pin, kept) if kept < pin.size else ()):
+            for chunk in transfers.counted(self.objects.read(pin, kept) if kept < pin.size else ()):
                 sha256.update(chunk)
                 file.write(chunk)
             file.flush()
@@ -80,7 +80,7 @@ class _Puller:
             return artifact
         what = f"the manifest of {describe(stage.place)} in `{arm}`"
         try:
-            pin = Pin(self.depot.size(stage.manifest), stage.manifest)
+            pin = Pin(self.objects.size(stage.manifest), stage.manifest)
             if pin.size > _MOST_MANIFEST_BYTES:
                 raise self._corrupted(what)
             self._download(pin, what, transfers)
@@ -100,7 +100,7 @@ class _Puller:
         if lacking := [f"`{arm}`" for arm in locks if arm not in whole]:
             others = f", or pull only the others: `pipeline pull URL {' '.join(whole)}`" if whole else ""
             raise InputError(
-                f"{self.depot.name} does not hold the locked artifacts of {', '.join(lacking)}.\n"
+                f"{self.objects.name} does not hold the locked artifacts of {', '.join(lacking)}.\n"
                 f"Check the URL, and run `pipeline push URL` where they are built{others}."
             )
         pins: dict[Path, Pin] = {}
@@ -132,7 +132,8 @@ class _Puller:
                     self._download(pin, file, transfers)
                 except NotThereError:
                     raise InputError(
-                        f"{self.depot.name} lacks {file}.\nRun `pipeline push URL` where it is built, then pull again."
+                        f"{self.objects.name} lacks {file}.\n"
+                        "Run `pipeline push URL` where it is built, then pull again."
                     ) from None
                 return pin
 
@@ -160,10 +161,10 @@ def pull(
     project: Project, url: str, names: Sequence[str] = (), *, workers: int | None = None, observer: Observer = SILENT
 ) -> Moved:
     """With no names, all arms that have locks."""
-    depot, locks = open_depot(url), chosen_locks(project, names)
+    objects, locks = open_object_store(url), chosen_locks(project, names)
     with exclusive(project.store, observer):
         digests = DigestCache(project.store, observer=observer)
-        puller = _Puller(project, depot, digests, observer, workers)
+        puller = _Puller(project, objects, digests, observer, workers)
         puller.incoming.mkdir(exist_ok=True)
         try:
             pins = puller.pinned_files(locks)
@@ -179,4 +180,4 @@ def pull(
     moved = {pins[path] for path in wanted}
     repaired, skipped = {pins[path] for path in wanted if path.parent in damaged}, set(pins.values()) - moved
     moved_bytes, skipped_bytes = (sum(pin.size for pin in group) for group in (moved, skipped))
-    return Moved(depot.name, list(locks), len(moved), moved_bytes, len(repaired), len(skipped), skipped_bytes)
+    return Moved(objects.name, list(locks), len(moved), moved_bytes, len(repaired), len(skipped), skipped_bytes)

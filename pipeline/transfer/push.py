@@ -9,7 +9,7 @@ from pipeline.observer import SILENT, Observer
 from pipeline.project.folder import Project
 from pipeline.project.locked_arm import open_locked
 from pipeline.transfer.contents import Moved, chosen_locks, safe_files
-from pipeline.transfer.object_store import Depot, file_chunks, open_depot
+from pipeline.transfer.object_store import ObjectStore, file_chunks, open_object_store
 from stages.errors import InputError, MismatchError
 from stages.store.pins import Pin
 from stages.store.views import MANIFEST
@@ -44,12 +44,12 @@ def _checked(chunks: Iterable[bytes], pin: Pin, file: str) -> Iterator[bytes]:
     yield held
 
 
-def _corrupted(depot: Depot, pins: list[Pin], observer: Observer, workers: int | None) -> set[Pin]:
+def _corrupted(objects: ObjectStore, pins: list[Pin], observer: Observer, workers: int | None) -> set[Pin]:
     with transferring(observer, "checking objects", sum(pin.size for pin in pins), workers) as transfers:
 
         def differs(pin: Pin) -> bool:
             sha256 = hashlib.sha256()
-            for chunk in transfers.counted(depot.read(pin)):
+            for chunk in transfers.counted(objects.read(pin)):
                 sha256.update(chunk)
             return sha256.hexdigest() != pin.sha256
 
@@ -66,15 +66,15 @@ def push(
     observer: Observer = SILENT,
 ) -> Moved:
     """With no names, all arms that are built. `repair` reads back what is there, and replaces what is corrupted."""
-    depot, arms = open_depot(url), _built_arms(project, names, observer)
+    objects, arms = open_object_store(url), _built_arms(project, names, observer)
     paths: dict[Pin, Path] = {}
     for name in arms:
         for artifact in open_locked(project, name, observer).artifacts.by_place.values():
             paths |= {pin: path for path, pin in safe_files(name, artifact).items()}
-    sizes = depot.sizes()
+    sizes = objects.sizes()
     there = {pin for pin in paths if sizes.get(pin.sha256) == pin.size}
     if repair:
-        there -= _corrupted(depot, list(there), observer, workers)
+        there -= _corrupted(objects, list(there), observer, workers)
     wanted = [pin for pin in paths if pin not in there]
     total = sum(pin.size for pin in wanted)
 
@@ -82,11 +82,11 @@ def push(
 
         def send(pin: Pin) -> None:
             chunks = transfers.counted(file_chunks(paths[pin], pin.size))
-            depot.write(pin, _checked(chunks, pin, project.relative(paths[pin])))
+            objects.write(pin, _checked(chunks, pin, project.relative(paths[pin])))
 
         # Manifests go last, so that a `pull` meanwhile stops before it has fetched anything.
         for manifests in (False, True):
             list(transfers.map(send, [pin for pin in wanted if (paths[pin].name == MANIFEST) == manifests]))
 
     repaired = sum(pin.sha256 in sizes for pin in wanted)
-    return Moved(depot.name, arms, len(wanted), total, repaired, len(there), sum(pin.size for pin in there))
+    return Moved(objects.name, arms, len(wanted), total, repaired, len(there), sum(pin.size for pin in there))
