@@ -3,7 +3,7 @@
 from typing import Any
 
 from stages.tokenize.readers.fields import find, fold, kind_of, listed, shown
-from stages.tokenize.readers.json.values import value_of
+from stages.tokenize.readers.json_values import value_of
 from stages.tokenize.readers.parts import BadRecord
 from stages.tokenize.readers.records import Dialogue
 
