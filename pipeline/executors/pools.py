@@ -1,4 +1,8 @@
-"""Ordered maps over tasks. Every executor runs the same task bodies, so the choice changes no byte."""
+"""Thread and process pools, and the choice among the executors. All run the same tasks, so the choice changes no byte.
+
+with Engine(workers=4).open(store, input_bytes) as executor:
+    results = list(executor.map(function, tasks))  # in the order of `tasks`
+"""
 
 import os
 import signal
@@ -37,7 +41,7 @@ class _Pool:
     def __init__(self, pool: futures.Executor, workers: int, ahead: int | None = None) -> None:
         self._pool = pool
         self.workers = workers
-        self._ahead = ahead or 2 * workers  # a task may carry its text, so few are drawn before their turn
+        self._ahead = ahead or 2 * workers  # a task may hold 16 MiB of text, so only a few are submitted ahead
 
     def __enter__(self) -> Self:
         return self
@@ -95,7 +99,7 @@ class Processes(_Pool):
         self._processes = pool._processes  # the public way to kill them needs Python 3.14
 
     def _submit(self, function: Callable[[T], R], task: T) -> futures.Future[R]:
-        """Workers start in here and inherit the mask, so from their first instant Ctrl-C is left to this process."""
+        """Workers start inside `submit` and inherit the signal mask, so Ctrl-C only ever reaches this process."""
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             return super()._submit(function, task)
@@ -132,8 +136,8 @@ class Engine:
         if self.ray is not None:
             from pipeline.executors.ray_cluster import open_cluster
 
-            return open_cluster(self.ray, store, self.workers)
+            return open_cluster(self.ray, store, self.workers or (core_count() if self.ray == "local" else None))
         workers = self.workers or core_count()
         if self.uses_processes(input_bytes, wants_processes):
             return Processes(workers)
-        return Threads(self.workers or workers + 1)  # the spare one takes the core of one that waits for the disk
+        return Threads(self.workers or workers + 1)  # one spare, to run while another waits for the disk

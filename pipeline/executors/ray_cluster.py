@@ -4,7 +4,6 @@ Workers read the inputs and write the shards and maps themselves, and send back 
 Joining or starting a cluster takes some seconds.
 """
 
-import importlib
 import logging
 import os
 import pickle
@@ -16,13 +15,11 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from functools import partial
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pipeline.executors import ray_task as cluster_task
-from pipeline.executors.pools import core_count
+from pipeline.executors import ray_task
 from stages.errors import InputError, PipelineError, require
 from stages.store.artifacts import Store
 
@@ -36,15 +33,15 @@ _LOCAL_OBJECT_STORE_BYTES = 512 << 20  # it holds only the arguments and results
 
 class _Cluster:
     def __init__(self, ray: Any, marker: Path, limit: int | None) -> None:
-        ray.cloudpickle.register_pickle_by_value(cluster_task)
+        ray.cloudpickle.register_pickle_by_value(ray_task)
         self._ray = ray
-        self._task = ray.remote(num_cpus=1, max_retries=_RETRIES, scheduling_strategy="SPREAD")(cluster_task.run_task)
-        self._checks = cluster_task.source_digest(), str(marker)
+        self._task = ray.remote(num_cpus=1, max_retries=_RETRIES, scheduling_strategy="SPREAD")(ray_task.run_task)
+        self._checks = ray_task.source_digest(), str(marker)
         self._limit = limit
         self._count_workers()
 
     def _count_workers(self) -> None:
-        """Nodes come and go."""
+        """Called again and again, since nodes join and leave."""
         self._cpus = int(self._ray.cluster_resources().get("CPU", 0))
         self.workers = self._limit or max(self._cpus, 1)
         self._recount_at = time.monotonic() + 1
@@ -56,7 +53,7 @@ class _Cluster:
         results: dict[Any, R] = {}
 
         def collect() -> Iterator[R]:
-            """A slow task holds back the results after it, but not the tasks."""
+            """Yield the results that are next in order. Later tasks go on running behind a slow one."""
             done = self._wait(running)
             if done is not None:
                 running.remove(done)
@@ -68,7 +65,7 @@ class _Cluster:
             for task in tasks:
                 in_order.append(self._task.remote(*self._checks, pickle.dumps((function, task))))
                 running.add(in_order[-1])
-                # A task may carry its text, so few are drawn before their turn.
+                # A task may hold 16 MiB of text, so only a few are submitted ahead.
                 while len(running) >= (self._limit or 2 * self.workers):
                     yield from collect()
             while running:
@@ -171,26 +168,7 @@ def _join(address: str, stack: ExitStack) -> Any:
     return ray
 
 
-def _stop_local(ray: Any, kind: type[BaseException] | None, *_: object) -> None:
-    """Ray gives each of its servers a second to end, and has no public way to hurry them after Ctrl-C."""
-    node = getattr(ray._private.worker, "_global_node", None)
-    if kind is KeyboardInterrupt and node is not None:
-        psutil, stop = importlib.import_module("psutil"), node.kill_all_processes  # Ray brings its own psutil
-
-        def kill_at_once(**options: Any) -> None:
-            for _, server in node.live_processes():
-                with suppress(psutil.Error):
-                    root = psutil.Process(server.pid)
-                    for process in [root, *root.children(recursive=True)]:  # its agents would outlive it by a minute
-                        with suppress(psutil.Error):
-                            process.kill()
-            stop(**options)
-
-        node.kill_all_processes = kill_at_once
-    ray.shutdown()
-
-
-def _start_local(workers: int, stack: ExitStack) -> Any:
+def _start_local(workers: int | None, stack: ExitStack) -> Any:
     # The first is Ray's switch, on every system, for binding to loopback without looking for an outside address. The
     # token keeps out the machine's other users.
     private = {
@@ -203,7 +181,7 @@ def _start_local(workers: int, stack: ExitStack) -> Any:
     # Ray's sockets go in here, and the path of a socket must be short.
     parent = os.environ.get("RAY_TMPDIR", "/tmp")
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True))
-    stack.push(partial(_stop_local, ray))
+    stack.callback(ray.shutdown)
     # Even with usage statistics off, the head asks the metadata addresses of three clouds where it runs, unless it
     # finds this file at home. Workers get the true home back.
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -232,6 +210,6 @@ def open_cluster(address: str, store: Store, workers: int | None) -> Iterator[_C
         stack.enter_context(_stdout_to_stderr())
         stack.enter_context(_environment(RAY_USAGE_STATS_ENABLED="0"))
         if address == "local":
-            yield _Cluster(_start_local(workers or core_count(), stack), marker, None)
+            yield _Cluster(_start_local(workers, stack), marker, None)
         else:
             yield _Cluster(_join(address, stack), marker, workers)

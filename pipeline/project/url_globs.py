@@ -34,7 +34,7 @@ class Listed:
     def place(self) -> str:
         """The same for every way to spell it and to log in."""
         url = split_url(self.remote.url)
-        return f"{url.scheme}://{url.place.rstrip('/')}{self.remote.below}{url.query}"
+        return f"{url.scheme}://{url.address.rstrip('/')}{self.remote.below}{url.query}"
 
 
 def _entries(system: Any, folder: str) -> dict[str, dict[str, Any]]:
@@ -91,17 +91,17 @@ def match_url(pattern: str) -> dict[str, Listed]:
     """The objects of one glob by name, in order. A store that cannot be asked counts as absent."""
     shown, whole = without_credentials(pattern), expand(pattern)
     url, remote = split_url(whole), Remote(shown, whole)
-    place, rest = split_prefix(url.place)
+    folder, rest = split_prefix(url.address)
     prefix = split_prefix(shown)[0]
-    is_glob = "*" in url.place if remote.is_web else bool(_WILDCARD.search(url.place))
-    if is_glob and (remote.is_web or not place):
+    is_glob = "*" in url.address if remote.is_web else bool(_WILDCARD.search(url.address))
+    if is_glob and (remote.is_web or not folder):
         raise InputError(f"`{shown}` has a wildcard in a web address or a bucket's name.\nName each one in full.")
-    if is_glob and without_credentials(expand(prefix)) != f"{url.scheme}://{place}":
+    if is_glob and without_credentials(expand(prefix)) != f"{url.scheme}://{folder}":
         raise InputError(f"A variable in `{shown}` holds a wildcard.\nWrite the wildcard in the recipe instead.")
     try:
-        found = {} if "*" in url.place else _one(remote)  # also one with brackets in its name
+        found = {} if "*" in url.address else _one(remote)  # also one with brackets in its name
         if is_glob and not found:
-            found = _many(replace(remote, name=prefix, url=f"{url.scheme}://{url.login}{place}{url.query}"), rest)
+            found = _many(replace(remote, name=prefix, url=f"{url.scheme}://{url.login}{folder}{url.query}"), rest)
     except InputError as error:
         raise AbsentError(str(error)) from None
     if not found:

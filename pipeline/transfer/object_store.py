@@ -31,13 +31,13 @@ def file_chunks(path: Path, size: int, start: int = 0) -> Iterator[bytes]:
             yield chunk
 
 
-class Depot(Protocol):
+class ObjectStore(Protocol):
     @property
     def name(self) -> str:
-        """Free of credentials."""
+        """For messages: free of credentials."""
 
     def sizes(self) -> dict[str, int]:
-        """Of all that it holds, by digest."""
+        """The size of every object, by digest."""
 
     def size(self, sha256: str) -> int:
         """Raises `NotThereError` if it has no such object, as `read` does."""
@@ -50,7 +50,7 @@ class Depot(Protocol):
 
 
 @dataclass(frozen=True)
-class FolderDepot:
+class FolderObjects:
     folder: Path
 
     @property
@@ -88,7 +88,7 @@ class FolderDepot:
 
 
 @dataclass(frozen=True)
-class UrlDepot:
+class UrlObjects:
     remote: Remote
 
     @property
@@ -133,8 +133,8 @@ class UrlDepot:
                 raise
 
 
-def open_depot(url: str) -> Depot:
+def open_object_store(url: str) -> ObjectStore:
     if not url:
         raise InputError("The URL is empty.\nGive one such as s3://bucket/folder, or the path of a folder.")
     url = url.removeprefix("file://")
-    return UrlDepot(Remote(without_credentials(url), url)) if is_url(url) else FolderDepot(Path(url).expanduser())
+    return UrlObjects(Remote(without_credentials(url), url)) if is_url(url) else FolderObjects(Path(url).expanduser())

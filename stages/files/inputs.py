@@ -21,7 +21,7 @@ class InputFile:
     name: str  # as the recipe's glob matched it
     path: Path
     pin: Pin
-    stamp: str  # as it stood when it was hashed
+    stamp: str  # its size, times and inode when it was hashed
 
     def check_unchanged(self) -> None:
         """Call after reading and before publishing, or new bytes would be stored under the old digest."""

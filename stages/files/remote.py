@@ -2,7 +2,7 @@
 does not grow with the object.
 
 A library's error text may quote the URL, credentials and all, in any encoding. So none is ever passed on: a message
-gives our own name for the place, and the kind of the error.
+gives our own name for the object, and the kind of the error.
 """
 
 from collections.abc import Iterator
@@ -79,7 +79,7 @@ class Remote:
     def opened(self) -> Iterator[tuple[Any, str]]:
         """The file system, and the path in it. What goes wrong inside becomes a `RemoteError`."""
         fsspec = require("fsspec", extra="remote", purpose=self.name)
-        scheme, login, place, query = split_url(self.url)
+        scheme, login, address, query = split_url(self.url)
         scheme, options = scheme.lower(), {}
         if query and not self.is_web:
             raise InputError(f"{self.name} has a query, which only http and https URLs can have.\nRemove it.")
@@ -93,7 +93,7 @@ class Remote:
         except (ImportError, ValueError) as error:  # these know of the scheme alone
             raise InputError(f"{self.name} needs an fsspec back end that is not installed.\n{error}") from None
         try:
-            system, path = fsspec.core.url_to_fs(f"{scheme}://{login}{place}", **options)
+            system, path = fsspec.core.url_to_fs(f"{scheme}://{login}{address}", **options)
             yield system, (path.rstrip("/") + self.below if self.below else path) + query
         except PipelineError:
             raise

@@ -16,7 +16,7 @@ _QUERY = re.compile(r"\?(?=[\w.%-]+=|\$\{)")
 class Url(NamedTuple):
     scheme: str
     login: str  # with its `@`
-    place: str  # the host or bucket, and the path
+    address: str  # the host or bucket, and the path
     query: str  # with its `?`
 
 
@@ -29,13 +29,13 @@ def split_url(url: str) -> Url:
     web = scheme.lower() in WEB_SCHEMES
     login = match[0] if (match := (_WEB_LOGIN if web else _LOGIN).match(rest)) else ""
     rest = rest[len(login) :]
-    place = rest.partition("?")[0] if web else _QUERY.split(rest)[0]
-    return Url(scheme, login, place, rest[len(place) :])
+    address = rest.partition("?")[0] if web else _QUERY.split(rest)[0]
+    return Url(scheme, login, address, rest[len(address) :])
 
 
 def without_credentials(text: str) -> str:
     """A URL less its login and query, which may be stored and shown. A leading `${VAR}` may stand for a URL's start."""
     if is_url(text):
         url = split_url(text)
-        return f"{url.scheme}://{url.place}"
+        return f"{url.scheme}://{url.address}"
     return _QUERY.split(text)[0] if text.startswith("${") else text

@@ -1,7 +1,7 @@
 import pytest
 
 from stages.tokenize.readers import parts
-from stages.tokenize.readers.delimited import layout as table_layout
+from stages.tokenize.readers.delimited import dialect
 from stages.tokenize.readers.text import compression, decoding
 
 
@@ -24,6 +24,6 @@ def small(monkeypatch):
         monkeypatch.setattr(parts, "BATCH_BYTES", batch)
         monkeypatch.setattr(compression, "CHUNK_BYTES", chunk)
         monkeypatch.setattr(decoding, "HEAD_BYTES", chunk)
-        monkeypatch.setattr(table_layout, "HEAD_BYTES", chunk)
+        monkeypatch.setattr(dialect, "HEAD_BYTES", chunk)
 
     return small

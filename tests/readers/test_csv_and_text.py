@@ -97,3 +97,10 @@ def test_plain_text_splits_three_ways(write, small, ending, chunk):
 
 def test_a_bad_byte_in_a_whole_file_is_named_by_its_line(write):
     assert "a.md, line 3:" in refusal(write("a.md", b"a\r\nb\r\nc\xff\r\n"))
+
+
+def test_long_cells_leave_the_limit_of_the_csv_module_alone(write):
+    text = "a," * 100_000
+    assert read(write("a.csv", f'id, text\n1, "{text}"\n')).flat == [text]
+    with pytest.raises(csv.Error, match="field limit"):
+        next(csv.reader([f'"{text}"']))

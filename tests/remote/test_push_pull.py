@@ -10,7 +10,7 @@ import pytest
 import pipeline
 from pipeline.project.digest_cache import DigestCache
 from pipeline.project.folder import Project
-from pipeline.transfer.object_store import open_depot
+from pipeline.transfer.object_store import open_object_store
 from pipeline.transfer.pull import pull
 from pipeline.transfer.push import push
 from stages.errors import InputError
@@ -104,7 +104,7 @@ def test_a_corrupted_object_is_never_published_and_can_be_mended(depot, built, o
 def test_pull_reads_no_more_than_the_pinned_size(s3):
     digest = "ab" * 32
     s3.files.pipe_file(f"{s3.url}/{object_name(digest)}", bytes(MIB))
-    assert sum(map(len, open_depot(s3.url).read(Pin(100, digest)))) == 101
+    assert sum(map(len, open_object_store(s3.url).read(Pin(100, digest)))) == 101
 
 
 def test_pull_repairs_damage_and_fetches_only_that(built, other, tmp_path):

@@ -1,4 +1,9 @@
-"""The way into the readers: cut a file into parts, then read each part anywhere and in any order."""
+"""The readers' entry point: cut a file into parts, then read each part in any process and in any order.
+
+for part in cut(path, "web/0.jsonl", resolve(ReadSettings(), "web/0.jsonl")):
+    for records in read(part, Tally()):
+        print(records.texts.strings())
+"""
 
 import contextlib
 import dataclasses
@@ -41,7 +46,7 @@ def read(part: Part, tally: Tally) -> Iterator[Records]:
 
 
 def read_fields(part: Part, names: Sequence[str]) -> Iterator[tuple[int, list[Any]]]:
-    """The number in the part, and the value at each dotted name, of at least each record that `read` yields."""
+    """Each record's number in the part, and its value at each dotted name. Records that `read` skips may be there."""
     folded = [fields.fold(name) for name in names]
 
     def wanted(key: str) -> bool:

@@ -1,5 +1,5 @@
-"""A part is the run of a file's records that one tokenize task reads. Each format has a `Reader` that cuts and reads
-them."""
+"""What all readers share. A *part* is a run of a file's records, about 16 MiB, that one tokenize task reads.
+Each format has a `Reader`, which cuts a file into parts and reads each in batches of about 2 MiB."""
 
 import importlib
 from collections.abc import Callable, Iterator
@@ -37,6 +37,13 @@ def too_deep() -> BadRecord:
     return BadRecord(f"the record is nested more than {MAX_DEPTH} deep")
 
 
+def invalid_bytes(found: dict[str, Any]) -> BadRecord:
+    return BadRecord(
+        f"the bytes are not valid {found.get('encoding', 'UTF-8')}. "
+        'If the file is in another encoding, name it, as in `encoding = "gb18030"` or `encoding = "cp1252"`'
+    )
+
+
 @dataclass(frozen=True)
 class File:
     path: Path
@@ -54,9 +61,9 @@ class File:
     def truncated(self, sign: str) -> InputError:
         return self.error(f"the file is truncated or damaged: {sign}.\nDownload or write it again.")
 
-    def bad_record(self, place: str, cause: object) -> InputError:
+    def bad_record(self, location: str, cause: object) -> InputError:
         return InputError(
-            f"{self.name}, {place}: {str(cause).rstrip('.')}.\n"
+            f"{self.name}, {location}: {str(cause).rstrip('.')}.\n"
             'Correct the file or the recipe, or set `on_error = "skip"` on the source to pass over bad records.'
         )
 
@@ -65,7 +72,7 @@ class File:
 class Part:
     file: File
     found: dict[str, Any]  # what `cut` worked out from the content
-    body: Any = field(repr=False)  # the reader's own: where the records are, or the records themselves
+    body: Any = field(repr=False)  # private to the reader: where the records are, or the records themselves
     progress: float  # about how much of the file this part and those before it cover, from 0 to 1
     index: int = 0
     last: bool = False

@@ -15,7 +15,7 @@ from stages.native.spans import Spans
 from stages.tokenize.readers import fields, parts, shapes, utf8
 from stages.tokenize.readers.columnar import arrays
 from stages.tokenize.readers.fields import FieldNames
-from stages.tokenize.readers.json.values import value_of
+from stages.tokenize.readers.json_values import value_of
 from stages.tokenize.readers.parts import BadRecord, File, Part, Row
 from stages.tokenize.readers.records import Records, Tally
 from stages.tokenize.readers.text import blocks
@@ -62,7 +62,7 @@ def arrow_errors(file: File, kind: str) -> Iterator[None]:
 
 
 def plan_of(file: File, schema: pa.Schema) -> FieldNames:
-    """The columns to read. What is wrong with a whole column is no bad record, and cannot be skipped."""
+    """The columns to read. A fault in a whole column is an error even under `on_error = "skip"`."""
     try:
         plan = fields.plan_for(tuple(schema.names), file.settings)
     except BadRecord as cause:

@@ -1,6 +1,7 @@
 """The fast path for CSV text records: copies the text and id cells of a batch of rows, without the GIL.
 
-It never judges. At anything unusual it gives up, and the whole batch goes through Python's `csv` instead.
+It reports no errors. At anything unusual it gives up, and the whole batch goes through Python's `csv` instead. Arrow's
+reader takes stray and unclosed quotes for text, and is no faster once a pass that checks them is added.
 """
 
 import numpy as np
@@ -13,7 +14,7 @@ GIVE_UP = -1
 
 
 def column(raw: Spans, delimiter: str, width: int, number: int) -> Spans | None:
-    """That cell of each row that is not empty. None unless all have `width` cells and sound quotes."""
+    """Cell `number` of each row that is not empty. None unless all have `width` cells and sound quotes."""
     out = np.empty(raw.ends[-1] - raw.starts[0], np.uint8)
     edges = np.zeros(len(raw) + 1, np.int64)
     data, starts, ends = map(read_only, (raw.data, raw.starts, raw.ends))

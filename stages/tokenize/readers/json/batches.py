@@ -1,4 +1,4 @@
-"""Runs the JSON kernel on a batch, and checks with the plain path that it read the right fields."""
+"""Runs the JSON kernel on a batch, and checks against the general path (`shapes`) that it read the right fields."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ from stages.tokenize.readers.settings import ReadSettings
 def fast_records(
     raw: Spans, row_at: Callable[[int], Row | None], settings: ReadSettings, tally: Tally
 ) -> Records | None:
-    """The batch's records, or None, with `tally` untouched, if the plain path must read them.
+    """The batch's records, or None, with `tally` untouched, if the general path must read them.
 
     `raw` holds the JSON of each record, and `row_at` parses one of them, or gives None if it is blank.
     """
@@ -31,6 +31,7 @@ def fast_records(
     if plan is None or not utf8.is_valid(data):
         return None
     text_key, id_key = plan.get("text", ""), plan.get("id", fields.id_field(settings))
+    # `table` is (4, records): see the kernel for its rows.
     texts, ids = (np.empty(len(data) + LANES, np.uint8) for _ in range(2))
     text_edges = np.empty(len(data) // 2 + 2 if bare else len(raw) + 1, np.int64)
     table = np.empty((4, len(raw)), np.int64)
@@ -39,11 +40,11 @@ def fast_records(
     count = json_kernel.extract(source, starts, ends, bare, text_name, id_name, texts, text_edges, ids, table)
     if count <= 0:
         return None
-    places, hashes, text_bounds, id_ends = table[:, :count]
+    indices, hashes, text_bounds, id_ends = table[:, :count]
     if not bare:  # the kernel knows only exact names, so one record with each sequence of keys must confirm them
         agreeing = ({"text": text_key, "id": id_key}, {"text": text_key})
-        samples = places[np.unique(hashes, return_index=True)[1]].tolist()
-        if any(place and _plan_of(row_at(place), settings) not in agreeing for place in samples):
+        samples = indices[np.unique(hashes, return_index=True)[1]].tolist()
+        if any(index and _plan_of(row_at(index), settings) not in agreeing for index in samples):
             return None
     shapes.note_fields(tally, plan)
     text_edges = text_edges[: text_bounds[-1] + 1]

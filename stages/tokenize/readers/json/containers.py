@@ -7,7 +7,7 @@ import numpy as np
 
 from stages.errors import InputError
 from stages.tokenize.readers import fields
-from stages.tokenize.readers.json.values import WHITESPACE
+from stages.tokenize.readers.json_values import WHITESPACE
 from stages.tokenize.readers.parts import File
 from stages.tokenize.readers.text import scanners
 from stages.tokenize.readers.text.blocks import Block, Scanned, count_lines, cut_blocks
@@ -70,7 +70,7 @@ def likely_split(file: File) -> str | None:
 
 
 class Cursor:
-    """A place in a stream of JSON, which only moves forward."""
+    """A position in a stream of JSON, which only moves forward."""
 
     def __init__(self, file: File, chunks: Iterator[bytes]) -> None:
         self._file = file

@@ -1,7 +1,8 @@
 """The fast path for JSON text records and bare arrays: one pass that checks each record and unescapes its text and
 id, without the GIL and with no Python object for a record.
 
-It never judges. At anything unusual it gives up, and the whole batch goes to `json_values` instead.
+It reports no errors. At anything unusual it gives up, and the whole batch goes to `json_values` instead. Arrow's JSON
+reader is about as fast, but reads no bare arrays and hides a record's other keys, such as `ID` for `id`.
 """
 
 import numpy as np
@@ -16,8 +17,9 @@ TO_CLOSER = 2  # from `[` to `]`, and from `{` to `}`
 GIVE_UP = -1
 # What the value being read is for.
 OTHER, TEXT, ID = range(3)
-# The rows of `table`, which has a column for each record that is not blank.
-PLACE, KEYS_HASH, TEXT_BOUND, ID_END = range(4)
+# The rows of `table`, which has a column for each record that is not blank: the record's index in the batch, a hash of
+# its keys, the number of texts so far, and where its id ends.
+INDEX, KEYS_HASH, TEXT_BOUND, ID_END = range(4)
 
 WORDS = np.frombuffer(b"null true false NaN Infinity -Infinity ", np.uint8)
 HEX = np.array([int(chr(i), 16) if chr(i) in "0123456789abcdefABCDEF" else -1 for i in range(256)], np.int64)
@@ -33,9 +35,9 @@ def _hex(a: int, b: int, c: int, d: int) -> int:
 
 @kernel
 def _string(data: np.ndarray, i: int, end: int, out: np.ndarray, size: int) -> tuple[int, int]:
-    """Append the string whose opening quote is just before `i`. Gives the place after it, and the new size."""
+    """Append the string whose opening quote is just before `i`. Gives the offset after it, and the new size."""
     high = 0  # a surrogate that waits for its other half
-    while 0 <= i < end and size >= 0:  # the signs are tested so that indexing need not handle negative places
+    while 0 <= i < end and size >= 0:  # the signs are tested so that indexing need not handle negative offsets
         byte = data[i]
         if byte == BACKSLASH and i < end - 5 and data[i + 1] == LETTER_U:
             c = _hex(data[i + 2], data[i + 3], data[i + 4], data[i + 5])
@@ -90,7 +92,7 @@ def _skip_digits(data: np.ndarray, i: int, end: int) -> int:
 
 @kernel
 def _scalar(data: np.ndarray, start: int, end: int) -> tuple[int, bool]:
-    """The place after a number or a word, and whether it is an integer that Python would print the same way."""
+    """The offset after a number or a word, and whether it is an integer that Python would print the same way."""
     first = start + (data[start] == MINUS)
     i = _skip_digits(data, first, end)
     if i == first:
@@ -146,9 +148,9 @@ def extract(
     closers = np.empty(MAX_DEPTH, np.uint8)
     count = text_count = text_size = id_size = 0
     text_edges[0] = 0
-    for place in range(len(starts)):
-        end = ends[place]
-        i = _skip_space(data, starts[place], end)
+    for index in range(len(starts)):
+        end = ends[index]
+        i = _skip_space(data, starts[index], end)
         if i == end:
             continue
         if data[i] != (OPEN_ARRAY if bare else OPEN_OBJECT):
@@ -215,7 +217,7 @@ def extract(
             i = _skip_space(data, i + 1, end)
             if i == end:
                 return GIVE_UP
-        table[PLACE, count], table[KEYS_HASH, count] = place, keys_hash
+        table[INDEX, count], table[KEYS_HASH, count] = index, keys_hash
         table[TEXT_BOUND, count], table[ID_END, count] = text_count, id_size
         count += 1
     return count

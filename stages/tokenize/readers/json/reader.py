@@ -15,7 +15,7 @@ from stages.native.spans import Spans
 from stages.tokenize.readers import parts, shapes
 from stages.tokenize.readers.json import containers as json_containers
 from stages.tokenize.readers.json.batches import fast_records
-from stages.tokenize.readers.json.values import WHITESPACE, BadSyntax, is_json, parse
+from stages.tokenize.readers.json_values import WHITESPACE, BadSyntax, is_json, parse
 from stages.tokenize.readers.parts import BadRecord, File, Part, Row, Sample, Wanted
 from stages.tokenize.readers.records import Records, Tally
 from stages.tokenize.readers.text import blocks, scanners
@@ -30,7 +30,7 @@ CLOSERS = {"lines": None, "array": 1, "objects": 0}
 
 @dataclass(frozen=True)
 class Range:
-    """Lines that lie in the file as they are. One too large to read is cut short, at `stop`."""
+    """A part of an uncompressed UTF-8 file, as byte offsets. A line too large to read is cut short at `stop`."""
 
     start: int
     stop: int
@@ -93,8 +93,8 @@ def _ranges(file: File, start: int) -> Iterator[Range]:
 def _line_end(stream: BinaryIO, start: int, stop: int) -> int | None:
     stream.seek(start)
     for offset in range(start, stop, SEEK_BYTES):
-        if (place := stream.read(SEEK_BYTES).find(b"\n")) >= 0:
-            return offset + place + 1
+        if (found := stream.read(SEEK_BYTES).find(b"\n")) >= 0:
+            return offset + found + 1
     return None
 
 

@@ -14,7 +14,7 @@ from stages.tokenize.readers import parts
 from stages.tokenize.readers.parts import File
 from stages.tokenize.readers.text import scanners
 
-# A stream's chunks, each with the places in it just past the end of a record.
+# A stream's chunks, each with the offsets in it just past the end of a record.
 Scanned = Iterable[tuple[np.ndarray, np.ndarray]]
 LF, CR = b"\n\r"
 WHITESPACE = re.compile(rb"[ \t\r\n]*")
@@ -25,7 +25,7 @@ class Block:
     """Record `i`, with whatever closes it, is `data[edges[i]:edges[i + 1]]`."""
 
     data: np.ndarray  # uint8
-    edges: np.ndarray  # int64
+    edges: np.ndarray  # int64, (records + 1,)
     line: int  # the number of line ends in the file before `data`
     unclosed: bool  # the stream ended without closing the last record
     first: int = 0  # the number of records in the file before `data`, blank ones included
@@ -95,8 +95,8 @@ def cut_blocks(file: File, scanned: Scanned, *, line: int = 0, hint: str = "") -
     for data, ends in scanned:
         if open_bytes > file.settings.max_record_bytes + 2:  # a closing CRLF does not count
             if file.settings.on_error != "skip":
-                place = block().first_text_line(kept.size - open_bytes)
-                raise file.bad_record(f"line {place}", f"{parts.too_large(file.settings)}{hint}")
+                number = block().first_text_line(kept.size - open_bytes)
+                raise file.bad_record(f"line {number}", f"{parts.too_large(file.settings)}{hint}")
             if not len(ends):  # what is kept of the record is enough to have it skipped
                 dropped += len(data)
                 lines_read += count_lines(data)

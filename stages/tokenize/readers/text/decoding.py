@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stages.tokenize.readers.parts import BadRecord, File
+from stages.tokenize.readers.parts import File
 from stages.tokenize.readers.text import compression
 
-HEAD_BYTES = 1 << 20  # what is sniffed. It can decide how a file is read, so it never changes
+HEAD_BYTES = 1 << 20  # the start of a file, from which its form is guessed. Stored shards depend on it
 BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -30,15 +30,13 @@ NOT_TEXT = {
 }
 UNMARKED_UTF16 = {"utf-16-le": rb"([^\0]\0){4}|[^\0]{0,999}?\n\0[^\n]*\n\0", "utf-16-be": rb"(\0[^\0]){4}"}
 
-codecs.register_error("stages.spoil", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
-
 
 @dataclass(frozen=True)
 class Text:
     head: bytes  # the first `HEAD_BYTES` of `chunks`
     chunks: Iterator[bytes]
     found: dict[str, Any]
-    offset: int | None  # where the text starts in the file, if it lies there just as `chunks` gives it
+    offset: int | None  # where the text starts in the file, or None if it is compressed or transcoded
     content: compression.Content
 
 
@@ -94,7 +92,9 @@ def _refuse_binary(file: File, head: bytes) -> None:
 def _transcoded(file: File, chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
     if encoding in ("utf-16", "utf-32"):
         raise file.error(f'there is no byte-order mark. Set `encoding = "{encoding}-le"` or "{encoding}-be".')
-    decoder = codecs.getincrementaldecoder(encoding)("stages.spoil")
+    # A decoder takes its handler only by name. `surrogateescape` will not do: it fails on bad bytes below 128.
+    codecs.register_error("epochmap.invalid", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+    decoder = codecs.getincrementaldecoder(encoding)("epochmap.invalid")
     try:
         for chunk in chunks:
             yield decoder.decode(chunk).encode(errors="surrogatepass")
@@ -107,10 +107,3 @@ def _transcoded(file: File, chunks: Iterable[bytes], encoding: str) -> Iterator[
             "Download or write it again, or set `encoding` to the one it is in."
         )
     yield rest.encode(errors="surrogatepass")
-
-
-def invalid_bytes(found: dict[str, Any]) -> BadRecord:
-    return BadRecord(
-        f"the bytes are not valid {found.get('encoding', 'UTF-8')}. "
-        'If the file is in another encoding, name it, as in `encoding = "gb18030"` or `encoding = "cp1252"`'
-    )

@@ -1,4 +1,4 @@
-"""`.txt` and `.md`: a record is a line, a run of lines between blank ones, or the file. Texts stay in the block."""
+"""`.txt` and `.md`: a record is a line, a run of lines between blank ones, or the file. No text is copied."""
 
 import codecs
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from stages.tokenize.readers.parts import File, Part, Row, Sample, Wanted
 from stages.tokenize.readers.records import Records, Tally
 from stages.tokenize.readers.text import blocks, scanners
 from stages.tokenize.readers.text.blocks import Block
-from stages.tokenize.readers.text.decoding import invalid_bytes, open_text
+from stages.tokenize.readers.text.decoding import open_text
 
 HINT = ", or split the file into smaller records with `split_by`"
 
@@ -76,12 +76,12 @@ def read(part: Part, tally: Tally) -> Iterator[Records]:
     for texts in _texts(part):
         good = texts.ends - texts.starts <= _limit(part.file)
         if not good.all() or not utf8.is_valid(texts.data[texts.starts[0] : texts.ends[-1]]):
-            for place, (start, view) in enumerate(blocks.each(texts)):
-                if not good[place]:
-                    shapes.reject(part, tally, tally.records + place, parts.too_large(part.file.settings))
+            for index, (start, view) in enumerate(blocks.each(texts)):
+                if not good[index]:
+                    shapes.reject(part, tally, tally.records + index, parts.too_large(part.file.settings))
                 elif not utf8.is_valid(texts.data[start : start + len(view)]):
-                    good[place] = False
-                    shapes.reject(part, tally, tally.records + place, invalid_bytes(part.found))
+                    good[index] = False
+                    shapes.reject(part, tally, tally.records + index, parts.invalid_bytes(part.found))
         numbers = shapes.next_numbers(tally, len(texts))[good]
         if len(numbers):
             yield Records(numbers, texts.select(good), np.arange(len(numbers) + 1), shapes.no_ids(len(numbers)))

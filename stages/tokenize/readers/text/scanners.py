@@ -1,6 +1,6 @@
 """Kernels that find where records end, a chunk at a time. `state` starts as zeros and carries from chunk to chunk.
 
-A scanner writes the place just past every end into `ends`, which is as long as the chunk.
+A scanner writes the offset just past every end into `ends`, which is as long as the chunk.
 """
 
 from collections.abc import Callable, Iterable, Iterator

@@ -1,26 +1,37 @@
-"""Works out a CSV file's delimiter, header row and column names from its first bytes."""
+"""Works out a CSV file's delimiter, header row and column names from its first MiB, the *head*."""
 
-import csv
+import importlib.util
 import io
 import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stages.tokenize.readers import fields
-from stages.tokenize.readers.parts import BadRecord, File
+from stages.tokenize.readers.parts import BadRecord, File, invalid_bytes
 from stages.tokenize.readers.settings import ReadSettings
-from stages.tokenize.readers.text.decoding import HEAD_BYTES, Text, invalid_bytes
+from stages.tokenize.readers.text.decoding import HEAD_BYTES, Text
 
 SAMPLE_ROWS = 100
 MAX_HEADER_ROW = 10_000
 
-csv.field_size_limit(2**31 - 1)  # `max_record_bytes` is the limit instead
+
+def _private_csv() -> Any:
+    """A second instance of the C module behind `csv`, so that raising its limit on cells leaves the process's alone."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2**31 - 1)  # `max_record_bytes` is the limit instead
+    return module
+
+
+csv = _private_csv()
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     delimiter: str
     names: tuple[str, ...]  # "0", "1", ... without a header
     has_lf: bool  # if not, lines end with CR alone
@@ -52,7 +63,7 @@ def head_rows(head: bytes, delimiter: str) -> Iterator[HeadRow]:
 
 
 def _delimiters(settings: ReadSettings) -> str:
-    """Those to try. The first stands where nothing tells them apart."""
+    """The delimiters to try. The first wins a tie."""
     if settings.delimiter is not None:
         return settings.delimiter
     if settings.format == "tsv":
@@ -60,14 +71,14 @@ def _delimiters(settings: ReadSettings) -> str:
     return ",;\t"
 
 
-def layout_of(file: File, text: Text) -> Layout:
+def dialect_of(file: File, text: Text) -> Dialect:
     delimiters = _delimiters(file.settings)
     if not text.head.strip() and len(text.head) < HEAD_BYTES:
-        return Layout(delimiters[0], (), has_lf=True)
+        return Dialect(delimiters[0], (), has_lf=True)
     return (_with_header if file.settings.header else _without_header)(file, text, delimiters)
 
 
-def _with_header(file: File, text: Text, delimiters: str) -> Layout:
+def _with_header(file: File, text: Text, delimiters: str) -> Dialect:
     """The first row, under any delimiter, that names the fields to read. Of two such, the one with more cells."""
     settings = file.settings
     shapes = fields.SHAPES_OF_UNIT[settings.unit]
@@ -76,9 +87,9 @@ def _with_header(file: File, text: Text, delimiters: str) -> Layout:
         for number, rows in enumerate(itertools.islice(itertools.zip_longest(*searches), MAX_HEADER_ROW), 1):
             widths = [len(row.cells) if row and fields.match(shapes, row.cells, settings.text) else 0 for row in rows]
             if any(widths):
-                layout = _layout_at(text.head, delimiters[widths.index(max(widths))], number)
-                fields.plan_for(layout.names, settings)
-                return layout
+                dialect = _dialect_at(text.head, delimiters[widths.index(max(widths))], number)
+                fields.plan_for(dialect.names, settings)
+                return dialect
         cause = fields.no_fields(likely_table(text, settings)[1], settings)
     except BadRecord as error:
         raise file.error(f"in the header, {error}.") from None
@@ -88,14 +99,14 @@ def _with_header(file: File, text: Text, delimiters: str) -> Layout:
     )
 
 
-def _layout_at(head: bytes, delimiter: str, header_row: int) -> Layout:
+def _dialect_at(head: bytes, delimiter: str, header_row: int) -> Dialect:
     rows = head_rows(head, delimiter)
     lines = [row.line for row in itertools.islice(rows, header_row)]
     first = next((row.line for row in rows if any(row.cells)), "")
     spaced = delimiter != " " and f"{delimiter} " in lines[-1] and _is_spaced(lines[-1] + first, delimiter)
     names = next(csv.reader(io.StringIO(lines[-1], newline=""), delimiter=delimiter, skipinitialspace=spaced))
     start = len("".join(lines).encode(errors="surrogateescape"))
-    return Layout(delimiter, tuple(names), b"\n" in head, header_row, start, head.count(b"\n", 0, start), spaced)
+    return Dialect(delimiter, tuple(names), b"\n" in head, header_row, start, head.count(b"\n", 0, start), spaced)
 
 
 def _is_spaced(text: str, delimiter: str) -> bool:
@@ -117,13 +128,13 @@ def likely_table(text: Text, settings: ReadSettings) -> tuple[str, list[str], li
     if not settings.header:
         return delimiter, [str(column) for column in range(len(rows[0]) if rows else 0)], rows
     for other, found in samples.items():
-        for place, cells in enumerate(found):
+        for index, cells in enumerate(found):
             if fields.shape_of(set(cells)):
-                return other, cells, found[place + 1 :]
-    place = next((place for place, cells in enumerate(rows) if sum(map(bool, cells)) > 1), 0)  # past any title
-    if rows and re.search("[\udc80-\udcff]", "".join(rows[place])):
+                return other, cells, found[index + 1 :]
+    index = next((index for index, cells in enumerate(rows) if sum(map(bool, cells)) > 1), 0)  # past any title
+    if rows and re.search("[\udc80-\udcff]", "".join(rows[index])):
         raise invalid_bytes(text.found)
-    return delimiter, rows[place] if rows else [], rows[place + 1 :]
+    return delimiter, rows[index] if rows else [], rows[index + 1 :]
 
 
 def _sample(head: bytes, delimiter: str) -> list[list[str]]:
@@ -131,7 +142,7 @@ def _sample(head: bytes, delimiter: str) -> list[list[str]]:
     return list(itertools.islice(rows, SAMPLE_ROWS))
 
 
-def _without_header(file: File, text: Text, delimiters: str) -> Layout:
+def _without_header(file: File, text: Text, delimiters: str) -> Dialect:
     """The delimiter is the only one that splits the first row and gives most rows as many cells."""
     widths = {delimiter: [len(cells) for cells in _sample(text.head, delimiter)] for delimiter in delimiters}
     fitting = [d for d, found in widths.items() if found and found[0] > 1 and 2 * found.count(found[0]) > len(found)]
@@ -151,4 +162,4 @@ def _without_header(file: File, text: Text, delimiters: str) -> Layout:
                 f"`{key} = {column}` is past the last column, which is {width - 1}.\n"
                 "Columns count from 0. If they are not split right, set `delimiter`."
             )
-    return Layout(delimiter, tuple(map(str, range(width))), b"\n" in text.head)
+    return Dialect(delimiter, tuple(map(str, range(width))), b"\n" in text.head)

@@ -1,5 +1,5 @@
 """One JSON record as Python values. msgspec decodes it; what msgspec refuses (`NaN`, a lone surrogate in a field that
-is not read) goes to the standard library, which has the last word."""
+is not read) goes to the standard library, whose verdict is final."""
 
 import json
 import re
@@ -10,7 +10,6 @@ import msgspec
 from stages.tokenize.readers import parts
 from stages.tokenize.readers.fields import kind_of
 from stages.tokenize.readers.parts import BadRecord, Row
-from stages.tokenize.readers.text.decoding import invalid_bytes
 
 WHITESPACE = b" \t\r\n"
 MAX_DIGITS = 4300  # Python's default limit on `int`
@@ -40,7 +39,7 @@ def value_of(raw: bytes, found: dict[str, Any]) -> Any:
         try:
             return _lenient(raw.decode())
         except UnicodeDecodeError:
-            return invalid_bytes(found)
+            return parts.invalid_bytes(found)
         except json.JSONDecodeError as error:
             reason = error.msg.removesuffix(" at").removesuffix(" starting")
             return BadSyntax(f"this is not valid JSON: {reason} at character {error.pos + 1} of the record")
