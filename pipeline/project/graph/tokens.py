@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pipeline.project.artifacts import ArmArtifacts
+from pipeline.project.graph.misread_tables import misread_warnings, refuse_misread
 from pipeline.project.graph.node import SourceNode, Supplies
 from pipeline.project.graph.raw_tokens import raw_warnings
 from pipeline.project.inputs import Inputs
@@ -53,6 +54,9 @@ class TokensNode(SourceNode):
         return Tokenize(request, files, tokenizer, supplies.store, supplies.finished_shards, indexes)
 
     def check(self, supplies: Supplies) -> None:
+        if not supplies.locked:
+            files, found = self.files(supplies.inputs), supplies.artifacts.tokens(self.source).manifest.found
+            refuse_misread(self.source, files, found, self.settings, supplies.store)
         if self.is_raw and supplies.tokenizer:
             largest = supplies.artifacts.tokens(self.source).manifest.counts.get("largest_id", 0)
             if largest >= supplies.tokenizer.encoder().vocabulary.size:
@@ -63,6 +67,7 @@ class TokensNode(SourceNode):
 
     def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
         name, manifest = self.source, artifacts.tokens(self.source).manifest
+        yield from misread_warnings(self.declared.name, self.files(inputs), manifest.found, self.settings)
         first_with: dict[str, str] = {}
         equal = [
             (earlier, file.name)
@@ -79,6 +84,12 @@ class TokensNode(SourceNode):
             yield f'In `{name}`, bad records skipped under `on_error = "skip"`: {skipped:,}.'
         if self.is_raw:
             yield from raw_warnings(self.declared.name, name, self.settings, artifacts.tokens(name), self.files(inputs))
+        files = zip(self.files(inputs), manifest.found, strict=False)
+        if unmarked := [file for file, found in files if "end_marker" in found]:
+            yield (
+                f"In `{name}`, Arrow streams with no end marker: {len(unmarked):,}, such as {unmarked[0].name}. "
+                "That is valid, but a writer that was killed leaves the same, so check that no rows are missing."
+            )
         id_field = self.settings.id
         if id_field and not any("id" in found.get("fields", {}) for found in manifest.found):
             yield f"In `{name}`, no file has the field `{id_field}` in its first record. Check the source's `id`."

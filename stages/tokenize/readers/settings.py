@@ -40,9 +40,14 @@ class ReadSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     encoding: str | None = None
     delimiter: str | None = None
     header: bool = True
+    quoting: bool | None = None  # true unless given. Written out, it also settles a doubt: see `delimited.misreads`
     unspace: bool = False
     on_error: Literal["error", "skip"] = "error"
     max_record_bytes: int = 256 << 20
+
+    @property
+    def quotes(self) -> bool:
+        return self.quoting is not False
 
 
 def resolve(settings: ReadSettings, name: str) -> ReadSettings:
@@ -59,6 +64,7 @@ def resolve(settings: ReadSettings, name: str) -> ReadSettings:
         settings,
         format=format,
         split_by=(settings.split_by or ("file" if format == "md" else "line")) if format in ("txt", "md") else None,
+        quoting=False if format in ("csv", "tsv") and not settings.quotes else None,
         encoding=None if settings.encoding is None else _codec(settings.encoding),
     )
     _check(resolved, name)
