@@ -29,6 +29,12 @@ R = TypeVar("R")
 _RETRIES = 5  # of a task whose worker or node died; one that raised an error is not run again
 _PATIENCE_SECONDS = 10
 _LOCAL_OBJECT_STORE_BYTES = 512 << 20  # it holds only the arguments and results of the tasks under way
+# Ray reads these in the driver, some of them as it is imported.
+_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_task_oom_retries": str(_RETRIES),  # `max_retries` does not count kills by Ray's memory monitor
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` it uploads the working folder, data and all
+}
 
 
 class _Cluster:
@@ -208,7 +214,7 @@ def open_cluster(address: str, store: Store, workers: int | None) -> Iterator[_C
         # Only a worker that shares our folder finds this, and none does once the build is over.
         marker = stack.enter_context(store.draft()).folder
         stack.enter_context(_stdout_to_stderr())
-        stack.enter_context(_environment(RAY_USAGE_STATS_ENABLED="0"))
+        stack.enter_context(_environment(**_SETTINGS))
         if address == "local":
             yield _Cluster(_start_local(workers, stack), marker, None)
         else:

@@ -118,15 +118,19 @@ class UrlObjects:
             if pin.size <= _UPLOAD_PART_BYTES:
                 system.pipe_file(path, b"".join(chunks))
                 return
-            # With `autocommit`, closing the file after an error would publish the part that was written.
             part_bytes = max(_UPLOAD_PART_BYTES, pin.size // _MOST_UPLOAD_PARTS)
-            file = system.open(path, "wb", block_size=part_bytes, autocommit=False)
+            try:
+                file = system.open(path, "wb", block_size=part_bytes, autocommit=False)
+            except NotImplementedError:  # Hugging Face's repositories, which publish a file as it is closed
+                file = system.open(path, "wb", block_size=part_bytes)
             try:
                 for chunk in chunks:
                     file.write(chunk)
                 file.close()
-                file.commit()
-            except Exception:
+                if not file.autocommit:
+                    file.commit()
+            except BaseException:
+                # Marked as closed, since closing it would publish the part that was written.
                 with contextlib.suppress(Exception):  # the first error is the one to report
                     file.closed = True
                     file.discard()

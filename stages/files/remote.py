@@ -1,22 +1,31 @@
 """An object or folder behind a URL, through fsspec, which is imported on first use. Reads go in chunks, so memory
-does not grow with the object.
+does not grow with the object. They wait for a busy server, and go on from their last byte when a connection breaks.
 
 A library's error text may quote the URL, credentials and all, in any encoding. So none is ever passed on: a message
 gives our own name for the object, and the kind of the error.
 """
 
+import itertools
+import random
+import re
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from time import sleep
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from stages.errors import InputError, PipelineError, require
-from stages.files.urls import WEB_SCHEMES, split_url
+from stages.files.urls import WEB_SCHEMES, Url, split_url
 
 CHUNK_BYTES = 8 << 20
 _S3_SCHEMES = ("s3", "s3a")
 _ETAG_KEYS = ("ETag", "etag", "blob_id")  # as S3 and HTTP, Google and Azure, and Hugging Face call it
+_BUSY_CODES = ("408", "429", "500", "502", "503", "504", "InternalError", "ServiceUnavailable", "SlowDown")
+_RETRIES = 6  # in a row, about a minute in all
+_LONGEST_WAIT_SECONDS = 300  # whatever `Retry-After` asks for
+_SILENCE_SECONDS = 120  # a web server that sends nothing for so long has failed. A download has no other time limit
 
 
 class RemoteError(InputError):
@@ -27,15 +36,28 @@ class NotThereError(RemoteError):
     """The store answered that it has no such object."""
 
 
-def _code(error: BaseException | None) -> str | None:
-    """The S3 error code or HTTP status behind an error."""
+class UnavailableError(RemoteError):
+    """A failure that may pass: the store was busy, or gave no answer."""
+
+    busy = False  # it did answer, with a status that invites another try
+    retry_after = 0.0  # the seconds that it asked us to wait
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
-        response, status = getattr(error, "response", None), getattr(error, "status", None)
+        yield error
+        error = error.__cause__
+
+
+def _code(error: BaseException) -> str | None:
+    """The S3 error code or HTTP status behind an error."""
+    for cause in _causes(error):
+        response = getattr(cause, "response", None)
         if isinstance(response, dict) and "Error" in response:
             return str(response["Error"].get("Code"))
+        status = getattr(cause, "status", None) or getattr(response, "status_code", None)
         if isinstance(status, int):
             return str(status)
-        error = error.__cause__
     return None
 
 
@@ -50,10 +72,45 @@ def _explain(error: Exception, name: str) -> RemoteError:
     kind = code or type(error).__name__
     if isinstance(error, PermissionError) or code in ("401", "403") or "Credential" in kind:
         return RemoteError(f"Access to {name} was refused ({kind}).\nCheck the credentials in the environment.")
-    return RemoteError(
+    message = (
         f"The request for {name} failed ({kind}).\n"
         "Check the URL, the endpoint and the network, then run the command again. Finished work is kept."
     )
+    if code is not None and code not in _BUSY_CODES:
+        return RemoteError(message)
+    failure = UnavailableError(message)
+    failure.busy = code is not None
+    wait = (getattr(error, "headers", None) or {}).get("Retry-After", "")
+    failure.retry_after = min(float(wait), _LONGEST_WAIT_SECONDS) if wait.isdecimal() else 0.0
+    return failure
+
+
+def _wait_or_raise(failure: UnavailableError, failures: int, *, was_reading: bool = False) -> None:
+    """A store that never answered is not waited for, so that a machine with no network hears of it at once."""
+    if failures >= _RETRIES or not (failure.busy or was_reading):
+        raise failure
+    sleep(failure.retry_after or 2**failures * random.uniform(0.5, 1.5))  # spread, as many may fail together
+
+
+def _web_options(fsspec: Any) -> dict[str, Any]:
+    import aiohttp
+
+    client = {
+        "timeout": aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=_SILENCE_SECONDS),
+        "trust_env": True,  # HTTP_PROXY, HTTPS_PROXY and NO_PROXY
+        "requote_redirect_url": False,
+    }
+    return {"encoded": True, "client_kwargs": client | fsspec.config.conf.get("http", {}).get("client_kwargs", {})}
+
+
+def _web_address(url: Url, below: str) -> str:
+    """Escapes what a request cannot hold, and leaves all else as written: a signature covers its very spelling."""
+    import yarl
+
+    host, slash, path = url.address.partition("/")
+    target = ((slash + path).rstrip("/") + below if below else slash + path) + url.query
+    target = quote(re.sub("%(?![0-9A-Fa-f]{2})", "%25", target), safe="%/:?#[]@!$&'()*+,;=")
+    return str(yarl.URL(f"{url.scheme}://{url.login}{host}")).rstrip("/") + target
 
 
 def stamp_of_entry(entry: dict[str, Any]) -> str:
@@ -79,7 +136,7 @@ class Remote:
     def opened(self) -> Iterator[tuple[Any, str]]:
         """The file system, and the path in it. What goes wrong inside becomes a `RemoteError`."""
         fsspec = require("fsspec", extra="remote", purpose=self.name)
-        scheme, login, address, query = split_url(self.url)
+        scheme, login, address, query = url = split_url(self.url)
         scheme, options = scheme.lower(), {}
         if query and not self.is_web:
             raise InputError(f"{self.name} has a query, which only http and https URLs can have.\nRemove it.")
@@ -93,46 +150,73 @@ class Remote:
         except (ImportError, ValueError) as error:  # these know of the scheme alone
             raise InputError(f"{self.name} needs an fsspec back end that is not installed.\n{error}") from None
         try:
-            system, path = fsspec.core.url_to_fs(f"{scheme}://{login}{address}", **options)
-            yield system, (path.rstrip("/") + self.below if self.below else path) + query
+            if self.is_web:
+                yield fsspec.filesystem(scheme, **_web_options(fsspec)), _web_address(url, self.below)
+            else:
+                colons = secrets.token_hex(16)  # to fsspec, `::` joins two URLs
+                system, path = fsspec.core.url_to_fs(f"{scheme}://{login}{address.replace('::', colons)}", **options)
+                path = path.replace(colons, "::")
+                yield system, path.rstrip("/") + self.below if self.below else path
         except PipelineError:
             raise
         except Exception as error:  # each back end has its own classes, with no common base
             raise _explain(error, self.name) from None
 
     def entry(self) -> dict[str, Any]:
-        with self.opened() as (system, path):
-            entry: dict[str, Any] = system.info(path)
+        for failures in itertools.count():
+            try:
+                with self.opened() as (system, path):
+                    entry: dict[str, Any] = system.info(path)
+                break
+            except UnavailableError as failure:
+                _wait_or_raise(failure, failures)
         if entry.get("size") is None:
             raise InputError(f"The server of {self.name} does not tell its size.\nDownload it, and name the copy.")
         return entry
 
     def chunks(self, size: int, start: int = 0) -> Iterator[bytes]:
         """The bytes from `start` of an object that should have `size`, and one more if it has grown."""
-        if start >= size:
-            return
-        with self.opened() as (system, path):
-            yield from (_streamed if self.is_web else _ranged)(system, path, start, size)
+        position, failures = start, 0
+        while position < size:
+            before = position
+            try:
+                with self.opened() as (system, path), _ending_at_a_bad_range():
+                    for chunk in (_streamed if self.is_web else _ranged)(system, path, position, size):
+                        position += len(chunk)
+                        yield chunk
+                return
+            except UnavailableError as failure:
+                failures = 0 if position > before else failures
+                _wait_or_raise(failure, failures, was_reading=self.is_web and position > start)
+                failures += 1
+
+
+@contextmanager
+def _ending_at_a_bad_range() -> Iterator[None]:
+    """An object that has shrunk just reads short, and then fails its digest."""
+    try:
+        yield
+    except Exception as error:
+        if _code(error) not in ("InvalidRange", "416"):
+            raise
 
 
 def _ranged(system: Any, path: str, start: int, size: int) -> Iterator[bytes]:
     for first in range(start, size, CHUNK_BYTES):
         end = first + CHUNK_BYTES if first + CHUNK_BYTES < size else size + 1
-        try:
-            chunk = system.cat_file(path, start=first, end=end)[: end - first]
-        except OSError as error:
-            if _code(error) in ("InvalidRange", "416"):  # it has shrunk
-                return
-            raise
+        chunk = system.cat_file(path, start=first, end=end)[: end - first]
         yield chunk
         if len(chunk) < end - first:
             return
 
 
 def _streamed(system: Any, path: str, start: int, size: int) -> Iterator[bytes]:
-    """In one request, since a web server may ignore ranges."""
-    position = 0
-    with system.open(path, "rb", block_size=0, size=size) as stream:
+    """In one request. A web server may ignore its range, and then the bytes before `start` are passed over."""
+    headers = {**system.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
+    if start:
+        headers["Range"] = f"bytes={start}-"
+    with system.open(path, "rb", block_size=0, size=size, headers=headers) as stream:
+        position = start if stream.r.status == 206 else 0
         while position <= size and (chunk := stream.read(min(CHUNK_BYTES, size + 1 - position))):
             yield chunk[max(0, start - position) :]
             position += len(chunk)

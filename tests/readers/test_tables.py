@@ -1,6 +1,7 @@
 """Parquet and Arrow IPC."""
 
 import contextlib
+import uuid
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,9 @@ COLUMNS = {
     "large": pa.array(VALUES, pa.large_string()),
     "view": pa.array(VALUES, pa.string_view()),
     "dictionary": pa.array(VALUES).dictionary_encode(),
+    "binary": pa.array(VALUES).cast(pa.binary()),
+    "large binary": pa.array(VALUES).cast(pa.large_binary()),
+    "binary dictionary": pa.array(VALUES).cast(pa.binary()).dictionary_encode(),
 }
 
 
@@ -63,8 +67,24 @@ def test_invalid_utf8_spoils_its_records_only(write, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_file_cut_anywhere_is_an_error(write, kind):
     whole = table_bytes(pa.table({"text": ["a", "b", "c"]}), kind, row_group_size=1)
-    for size in [*range(0, len(whole), 8), len(whole) - 4, len(whole) - 1]:
+    source = pa.BufferReader(whole)
+    message_ends = [source.tell() for _ in pa.ipc.MessageReader.open_stream(source)] if kind == "arrow" else []
+    for size in {*range(0, len(whole), 8), len(whole) - 4, len(whole) - 1} - {*message_ends}:
         assert "truncated" in refusal(write(f"a.{kind}", whole[:size]), on_error="skip"), size
+    for rows, size in enumerate(message_ends):  # a stream needs no end marker
+        result = read(write("a.arrow", whole[:size]))
+        assert (result.flat, result.found["end_marker"]) == (["a", "b", "c"][:rows], False)
+
+
+@pytest.mark.parametrize("id_type", [pa.uuid(), pa.binary(16)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_uuid_ids_and_binary_that_is_no_text(write, kind, id_type):
+    name = uuid.UUID(int=0xABC << 100)
+    table = pa.table({"id": pa.array([name.bytes, None, None], id_type), "text": [b"a", b"b", b"\xff"]})
+    assert read(write(f"a.{kind}", table_bytes(table[:2], kind))).ids == [str(name), ""]
+    path = write(f"a.{kind}", table_bytes(table, kind))
+    assert "record 3: `text` is not valid UTF-8" in refusal(path)
+    assert read(path, on_error="skip").flat == ["b"]  # as stored locks have it
 
 
 def test_a_damaged_footer_never_aborts_the_process(write):

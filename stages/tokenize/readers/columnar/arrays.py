@@ -1,5 +1,6 @@
 """What the readers need from Arrow arrays of any type, checked and with no Python object for a value."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from stages.native.spans import Spans
 
 ITEM_BYTES = 8  # what a row, or an item of a list, counts for besides its strings
 BINARY = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary(), pa.string_view(): pa.binary_view()}
+STRING = {binary: string for string, binary in BINARY.items()}
 
 
 def is_string(kind: pa.DataType) -> bool:
@@ -62,6 +64,31 @@ def plain(array: pa.Array) -> pa.Array:
     if kinds.is_dictionary(array.type):
         return plain(array.dictionary).take(array.indices)
     return array.cast(pa.large_string()) if kinds.is_string_view(array.type) else array
+
+
+def text_type(kind: pa.DataType) -> pa.DataType:
+    """The type after `as_text`."""
+    if kinds.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, text_type(kind.value_type)) if is_binary(kind.value_type) else kind
+    return pa.string() if _is_uuid(kind) else STRING[kind] if is_binary(kind) else kind
+
+
+def is_binary(kind: pa.DataType) -> bool:
+    return kinds.is_binary(kind) or kinds.is_large_binary(kind) or kinds.is_binary_view(kind)
+
+
+def _is_uuid(kind: pa.DataType) -> bool:
+    """Older versions of Arrow give Parquet's UUID as 16 bare bytes, so those count too."""
+    return getattr(kind, "extension_name", None) == "arrow.uuid" or kind == pa.binary(16)
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    """Binary data as strings, not yet checked and not copied, and UUIDs in their usual spelling."""
+    if _is_uuid(array.type):
+        values = getattr(array, "storage", array).to_pylist()
+        return pa.array([value and str(uuid.UUID(bytes=value)) for value in values], pa.string())
+    kind = text_type(array.type)
+    return array if kind == array.type else array.view(kind)
 
 
 def _offsets(array: pa.Array) -> np.ndarray:

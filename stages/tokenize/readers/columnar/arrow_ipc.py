@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from stages.tokenize.readers import fields, parts
-from stages.tokenize.readers.columnar import arrays, columns
+from stages.tokenize.readers.columnar import columns
 from stages.tokenize.readers.columnar.columns import Decoded, locate
 from stages.tokenize.readers.parts import File, Part, Row, Sample, Wanted
 from stages.tokenize.readers.records import Records, Tally
@@ -43,15 +43,12 @@ def _batches(file: File, schema: pa.Schema, names: list[str], skip: int = 0) -> 
         for whole in stored:
             whole.validate()
             for start in range(skip, len(whole), MAX_ROWS):
-                batch = whole[start : start + MAX_ROWS].select(names)
-                for column in batch.columns:
-                    arrays.check_layout(column)
-                yield batch
+                yield columns.checked(file, whole[start : start + MAX_ROWS].select(names))
             skip = max(skip - len(whole), 0)
 
 
 def _stream(file: File, reader: pa.RecordBatchReader, source: pa.MemoryMappedFile) -> Iterator[pa.RecordBatch]:
-    """Arrow takes a stream that stops between two batches for a whole one."""
+    """A stream ends with a marker or, as the format allows, just after a batch."""
     end = source.tell()
     for batch in reader:
         end = source.tell()
@@ -59,8 +56,16 @@ def _stream(file: File, reader: pa.RecordBatchReader, source: pa.MemoryMappedFil
     if source.tell() < source.size():
         raise file.error("more data follows the end of the Arrow stream.\nKeep each stream in a file of its own.")
     source.seek(max(end, source.size() - len(END_OF_STREAM)))
-    if source.read() != END_OF_STREAM:
-        raise file.truncated("its Arrow stream has no end marker")
+    if source.read() not in (END_OF_STREAM, b""):
+        raise file.truncated("its Arrow stream stops inside a message")
+
+
+def _lacks_end_marker(file: File) -> bool:
+    with pa.memory_map(str(file.path)) as source:
+        if source.read(6) == b"ARROW1":
+            return False
+        source.seek(0)
+        return max((source.tell() for _ in pa.ipc.MessageReader.open_stream(source)), default=0) == source.size()
 
 
 def cut(file: File) -> Iterator[Part]:
@@ -69,8 +74,9 @@ def cut(file: File) -> Iterator[Part]:
         names = list(dict.fromkeys(columns.plan_of(file, schema).values()))
         bodies = columns.cut_batches(_batches(file, schema, names), 0)
         size = file.path.stat().st_size
+        found = {"format": "arrow", **({"end_marker": False} if _lacks_end_marker(file) else {})}
         for index, body in enumerate(itertools.chain([next(bodies, Decoded(0, 0, []))], bodies)):
-            yield Part(file, {"format": "arrow"}, body, min((index + 1) * parts.PART_BYTES / size, 1.0))
+            yield Part(file, found, body, min((index + 1) * parts.PART_BYTES / size, 1.0))
 
 
 def read(part: Part, tally: Tally) -> Iterator[Records]:

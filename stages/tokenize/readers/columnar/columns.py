@@ -68,13 +68,29 @@ def plan_of(file: File, schema: pa.Schema) -> FieldNames:
     except BadRecord as cause:
         raise file.error(f"{cause}.") from None
     kind = arrays.value_type(schema.field(plan["text"]).type) if "text" in plan else pa.null()
-    if not arrays.is_string(kind) and not pa.types.is_null(kind):
+    if not (arrays.is_string(kind) or arrays.is_binary(kind) or pa.types.is_null(kind)):
         raise file.error(
             f"the column {fields.shown(plan['text'])} holds {fields.shown(str(kind))}, not strings. "
             f'Fields found: {fields.listed(schema.names)}.\nName a column of strings with `text = "NAME"`, '
             f"or for dialogues use {fields.UNITS_OF_SHAPE['dialogue']}."
         )
     return plan
+
+
+def checked(file: File, batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The batch, once its buffers are known to be sound, with binary and UUID columns as strings.
+
+    Under `on_error = "skip"` that holds for the text alone: locks pin such values in other columns as bad records.
+    """
+    settings, names = file.settings, batch.schema.names
+    for column in batch.columns:
+        arrays.check_layout(column)
+    text = fields.fold(str(settings.text or "text")) if settings.unit in ("document", "paragraph") else None
+    columns = [
+        arrays.as_text(column) if settings.on_error != "skip" or fields.fold(name) == text else column
+        for name, column in zip(names, batch.columns, strict=True)
+    ]
+    return pa.RecordBatch.from_arrays(columns, names) if columns else batch
 
 
 def _row_bytes(batch: pa.RecordBatch) -> np.ndarray:
@@ -211,8 +227,8 @@ def take_rows(batches: Iterable[pa.RecordBatch], skip: int, count: int) -> Itera
 
 
 def sample(schema: pa.Schema, read: Callable[[list[str]], Iterable[pa.RecordBatch]]) -> list[Row]:
-    """The first rows. Columns that can hold no text, such as images, are named but not read."""
-    textual = (field for field in schema if arrays.contains(field.type, arrays.is_string))
+    """The first rows. Columns that can hold no text, such as numbers, are named but not read."""
+    textual = (field for field in schema if arrays.contains(arrays.text_type(field.type), arrays.is_string))
     names = [field.name for field in textual if schema.names.count(field.name) == 1]
     first = list(rows(take_rows(read(names), 0, parts.SAMPLE_RECORDS))) or [{}]
     return [dict.fromkeys(schema.names) | row for row in first]

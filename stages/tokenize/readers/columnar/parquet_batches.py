@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stages.tokenize.readers import parts
-from stages.tokenize.readers.columnar import arrays
+from stages.tokenize.readers.columnar import arrays, columns
 from stages.tokenize.readers.parts import File
 
 MAX_ROWS = 8192
@@ -58,10 +58,8 @@ def batches(file: File, footer: pq.FileMetaData, groups: range, names: list[str]
         leaves = _leaves(source, names)
         size, most = _batch_rows(file, source, groups, leaves, total)
         for batch in source.reader.iter_batches(size, list(groups), column_indices=leaves, use_threads=False):
-            for column in batch.columns:
-                arrays.check_layout(column)
             total -= len(batch)
-            yield batch
+            yield columns.checked(file, batch)
             size = max(1, min(4 * size, most, len(batch) * parts.BATCH_BYTES // max(batch.get_total_buffer_size(), 1)))
             source.reader.set_batch_size(size)
     if total:

@@ -1,33 +1,21 @@
 """Works out a CSV file's delimiter, header row and column names from its first MiB, the *head*."""
 
-import importlib.util
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stages.tokenize.readers import fields
+from stages.tokenize.readers.delimited.misreads import is_data_row
+from stages.tokenize.readers.delimited.python_csv import csv
 from stages.tokenize.readers.parts import BadRecord, File, invalid_bytes
 from stages.tokenize.readers.settings import ReadSettings
 from stages.tokenize.readers.text.decoding import HEAD_BYTES, Text
 
 SAMPLE_ROWS = 100
 MAX_HEADER_ROW = 10_000
-
-
-def _private_csv() -> Any:
-    """A second instance of the C module behind `csv`, so that raising its limit on cells leaves the process's alone."""
-    spec = importlib.util.find_spec("_csv")
-    assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.field_size_limit(2**31 - 1)  # `max_record_bytes` is the limit instead
-    return module
-
-
-csv = _private_csv()
 
 
 @dataclass(frozen=True)
@@ -39,11 +27,16 @@ class Dialect:
     start: int = 0  # the offset of the first row of data
     lines: int = 0  # the number of LFs before it
     spaced: bool = False  # spaces after a delimiter belong to it
+    quoting: bool = True  # if not, a quote is text like any other character
 
     def cells(self, line: str) -> list[str]:
         if '"' not in line and not self.spaced:
             return line.split(self.delimiter)
-        return next(csv.reader((line,), delimiter=self.delimiter, skipinitialspace=self.spaced, strict=True))
+        return next(_parsed((line,), self.delimiter, self.quoting, skipinitialspace=self.spaced, strict=True))
+
+
+def _parsed(lines: Iterable[str], delimiter: str, quoting: bool, **options: bool) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE, **options)
 
 
 class HeadRow(NamedTuple):
@@ -51,12 +44,12 @@ class HeadRow(NamedTuple):
     line: str
 
 
-def head_rows(head: bytes, delimiter: str) -> Iterator[HeadRow]:
+def head_rows(head: bytes, delimiter: str, settings: ReadSettings) -> Iterator[HeadRow]:
     """The rows that the head holds whole."""
     text = head.decode(errors="surrogateescape")
     stream = io.StringIO(text, newline="")
     start = 0
-    for cells in csv.reader(iter(stream.readline, ""), delimiter=delimiter, skipinitialspace=delimiter != " "):
+    for cells in _parsed(iter(stream.readline, ""), delimiter, settings.quotes, skipinitialspace=delimiter != " "):
         if stream.tell() < len(text) or len(head) < HEAD_BYTES:
             yield HeadRow(cells, text[start : stream.tell()])
         start = stream.tell()
@@ -82,12 +75,12 @@ def _with_header(file: File, text: Text, delimiters: str) -> Dialect:
     """The first row, under any delimiter, that names the fields to read. Of two such, the one with more cells."""
     settings = file.settings
     shapes = fields.SHAPES_OF_UNIT[settings.unit]
-    searches = [head_rows(text.head, delimiter) for delimiter in delimiters]
+    searches = [head_rows(text.head, delimiter, settings) for delimiter in delimiters]
     try:
         for number, rows in enumerate(itertools.islice(itertools.zip_longest(*searches), MAX_HEADER_ROW), 1):
             widths = [len(row.cells) if row and fields.match(shapes, row.cells, settings.text) else 0 for row in rows]
             if any(widths):
-                dialect = _dialect_at(text.head, delimiters[widths.index(max(widths))], number)
+                dialect = _dialect_at(text.head, delimiters[widths.index(max(widths))], number, settings)
                 fields.plan_for(dialect.names, settings)
                 return dialect
         cause = fields.no_fields(likely_table(text, settings)[1], settings)
@@ -99,14 +92,15 @@ def _with_header(file: File, text: Text, delimiters: str) -> Dialect:
     )
 
 
-def _dialect_at(head: bytes, delimiter: str, header_row: int) -> Dialect:
-    rows = head_rows(head, delimiter)
+def _dialect_at(head: bytes, delimiter: str, header_row: int, settings: ReadSettings) -> Dialect:
+    rows = head_rows(head, delimiter, settings)
     lines = [row.line for row in itertools.islice(rows, header_row)]
     first = next((row.line for row in rows if any(row.cells)), "")
     spaced = delimiter != " " and f"{delimiter} " in lines[-1] and _is_spaced(lines[-1] + first, delimiter)
-    names = next(csv.reader(io.StringIO(lines[-1], newline=""), delimiter=delimiter, skipinitialspace=spaced))
+    names = next(_parsed(io.StringIO(lines[-1], newline=""), delimiter, settings.quotes, skipinitialspace=spaced))
     start = len("".join(lines).encode(errors="surrogateescape"))
-    return Dialect(delimiter, tuple(names), b"\n" in head, header_row, start, head.count(b"\n", 0, start), spaced)
+    line_ends = head.count(b"\n", 0, start)
+    return Dialect(delimiter, tuple(names), b"\n" in head, header_row, start, line_ends, spaced, settings.quotes)
 
 
 def _is_spaced(text: str, delimiter: str) -> bool:
@@ -117,7 +111,7 @@ def _is_spaced(text: str, delimiter: str) -> bool:
 
 def likely_table(text: Text, settings: ReadSettings) -> tuple[str, list[str], list[list[str]]]:
     """For messages and suggestions: the delimiter that splits the most rows alike, the header, and some rows."""
-    samples = {delimiter: _sample(text.head, delimiter) for delimiter in _delimiters(settings)}
+    samples = {delimiter: _sample(text.head, delimiter, settings) for delimiter in _delimiters(settings)}
     tables = {}
     for delimiter, rows in samples.items():
         widths = [len(cells) for cells in rows]
@@ -129,7 +123,7 @@ def likely_table(text: Text, settings: ReadSettings) -> tuple[str, list[str], li
         return delimiter, [str(column) for column in range(len(rows[0]) if rows else 0)], rows
     for other, found in samples.items():
         for index, cells in enumerate(found):
-            if fields.shape_of(set(cells)):
+            if fields.shape_of(set(cells)) and not is_data_row(found, index, "text"):
                 return other, cells, found[index + 1 :]
     index = next((index for index, cells in enumerate(rows) if sum(map(bool, cells)) > 1), 0)  # past any title
     if rows and re.search("[\udc80-\udcff]", "".join(rows[index])):
@@ -137,14 +131,16 @@ def likely_table(text: Text, settings: ReadSettings) -> tuple[str, list[str], li
     return delimiter, rows[index] if rows else [], rows[index + 1 :]
 
 
-def _sample(head: bytes, delimiter: str) -> list[list[str]]:
-    rows = (cells for cells, _ in head_rows(head, delimiter) if any(map(str.strip, cells)))
+def _sample(head: bytes, delimiter: str, settings: ReadSettings) -> list[list[str]]:
+    rows = (cells for cells, _ in head_rows(head, delimiter, settings) if any(map(str.strip, cells)))
     return list(itertools.islice(rows, SAMPLE_ROWS))
 
 
 def _without_header(file: File, text: Text, delimiters: str) -> Dialect:
     """The delimiter is the only one that splits the first row and gives most rows as many cells."""
-    widths = {delimiter: [len(cells) for cells in _sample(text.head, delimiter)] for delimiter in delimiters}
+    widths = {
+        delimiter: [len(cells) for cells in _sample(text.head, delimiter, file.settings)] for delimiter in delimiters
+    }
     fitting = [d for d, found in widths.items() if found and found[0] > 1 and 2 * found.count(found[0]) > len(found)]
     exact = [d for d in fitting if len(set(widths[d])) == 1]
     if len(exact or fitting) > 1:
@@ -162,4 +158,4 @@ def _without_header(file: File, text: Text, delimiters: str) -> Dialect:
                 f"`{key} = {column}` is past the last column, which is {width - 1}.\n"
                 "Columns count from 0. If they are not split right, set `delimiter`."
             )
-    return Dialect(delimiter, tuple(map(str, range(width))), b"\n" in text.head)
+    return Dialect(delimiter, tuple(map(str, range(width))), b"\n" in text.head, quoting=file.settings.quotes)

@@ -13,12 +13,12 @@ TAB, SPACE, QUOTE = b'\t "'
 GIVE_UP = -1
 
 
-def column(raw: Spans, delimiter: str, width: int, number: int) -> Spans | None:
+def column(raw: Spans, delimiter: str, quoting: bool, width: int, number: int) -> Spans | None:
     """Cell `number` of each row that is not empty. None unless all have `width` cells and sound quotes."""
     out = np.empty(raw.ends[-1] - raw.starts[0], np.uint8)
     edges = np.zeros(len(raw) + 1, np.int64)
     data, starts, ends = map(read_only, (raw.data, raw.starts, raw.ends))
-    count = _column(data, starts, ends, ord(delimiter), width, number, out, edges)
+    count = _column(data, starts, ends, ord(delimiter), quoting, width, number, out, edges)
     return Spans(out[: edges[count]], edges[:count], edges[1 : count + 1]) if count > 0 else None
 
 
@@ -28,6 +28,7 @@ def _column(
     starts: np.ndarray,
     ends: np.ndarray,
     delimiter: int,
+    quoting: bool,
     width: int,
     number: int,
     out: np.ndarray,
@@ -45,7 +46,7 @@ def _column(
             return GIVE_UP
         for cell in range(width):
             keep = cell == number
-            quoted = i < end and data[i] == QUOTE
+            quoted = quoting and i < end and data[i] == QUOTE
             stop = QUOTE if quoted else delimiter
             i += quoted
             while True:

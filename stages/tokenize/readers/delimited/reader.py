@@ -12,12 +12,15 @@ from stages.errors import InputError
 from stages.native.spans import Spans
 from stages.tokenize.readers import fields, parts, shapes, utf8
 from stages.tokenize.readers.delimited import kernel
-from stages.tokenize.readers.delimited.dialect import Dialect, csv, dialect_of, likely_table
+from stages.tokenize.readers.delimited.dialect import Dialect, dialect_of, likely_table
+from stages.tokenize.readers.delimited.python_csv import csv
 from stages.tokenize.readers.parts import BadRecord, File, Part, Row, Sample, Wanted
 from stages.tokenize.readers.records import Cell, Records, Tally
 from stages.tokenize.readers.text import blocks, scanners
 from stages.tokenize.readers.text.blocks import Block
 from stages.tokenize.readers.text.decoding import open_text
+
+NO_QUOTING = "If the file never quotes its cells, set `quoting = false`"
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ def cut(file: File) -> Iterator[Part]:
     if dialect.header_row is not None:
         found["header_row"] = dialect.header_row
     chunks = itertools.chain([next(text.chunks)[dialect.start :]], text.chunks)
-    scanned = scanners.scanned(chunks, scanners.table_rows, ord(dialect.delimiter), dialect.spaced)
+    scanned = scanners.scanned(chunks, scanners.table_rows, ord(dialect.delimiter), dialect.spaced, dialect.quoting)
     for block in blocks.cut_blocks(file, scanned, line=dialect.lines, hint=". A quote left open has the same effect"):
         yield Part(file, found, Rows(block, dialect), text.content.progress)
 
@@ -56,7 +59,7 @@ def _fast_records(part: Part, tally: Tally, raw: Spans) -> Records | None:
         return None
     data = raw.data[raw.starts[0] : raw.ends[-1]]
     cells = {
-        use: kernel.column(raw, dialect.delimiter, len(dialect.names), dialect.names.index(name))
+        use: kernel.column(raw, dialect.delimiter, dialect.quoting, len(dialect.names), dialect.names.index(name))
         for use, name in plan.items()
     }
     texts = cells["text"]
@@ -135,9 +138,11 @@ def _row(part: Part, start: int, view: memoryview) -> Row | None:
     cause = f"the row has {len(cells)} cell{'s' * (len(cells) > 1)}, where the {first} has {len(names)}"
     if is_cut_off and len(cells) < len(names):
         raise part.file.truncated(f"at its end, in {_location(part, start)}, {cause}")
+    if not part.body.dialect.quoting:
+        return BadRecord(f"{cause}. Under `quoting = false` no cell can hold {delimiter!r} or a line end")
     return BadRecord(
         f"{cause}. Put a cell that holds {delimiter!r} or a line end in double quotes, "
-        "or set `delimiter` if the file has another"
+        "or set `delimiter` if the file has another" + (f". {NO_QUOTING}" if '"' in line else "")
     )
 
 
@@ -153,8 +158,10 @@ def _bad_quotes(part: Part, start: int, line: str, reason: str) -> BadRecord:
         raise InputError(
             f"{part.file.name}, {_location(part, start)}: a quote opens a cell and is never closed.\n"
             'If the file is truncated, download or write it again. A quote that is text is written as "" inside quotes.'
+            f"\n{NO_QUOTING}."
         )
     cause = 'text follows the closing quote of a cell. Put the whole cell in quotes, and write each quote in it as ""'
+    cause += f". {NO_QUOTING}"
     if "\n" in line or "\r" in line:
         raise InputError(
             f"{part.file.name}, {_location(part, start)}: {cause}.\n"

@@ -83,7 +83,9 @@ def drop_last_blank_line(data: np.ndarray, starts: np.ndarray, ends: np.ndarray)
 
 
 @kernel
-def table_rows(data: np.ndarray, state: np.ndarray, ends: np.ndarray, delimiter: int, spaced: bool) -> int:
+def table_rows(
+    data: np.ndarray, state: np.ndarray, ends: np.ndarray, delimiter: int, spaced: bool, quoting: bool
+) -> int:
     """A row ends at a CR or LF outside quotes. As in Python's `csv`, a quote opens only at the start of a cell."""
     where, count = state[0], 0
     for i in range(len(data)):
@@ -98,7 +100,7 @@ def table_rows(data: np.ndarray, state: np.ndarray, ends: np.ndarray, delimiter:
         elif byte == delimiter:
             where = CELL_START
         elif not (spaced and where == CELL_START and byte == SPACE):
-            where = QUOTED if byte == QUOTE and where != PLAIN else PLAIN
+            where = QUOTED if quoting and byte == QUOTE and where != PLAIN else PLAIN
     state[0] = where
     return count
 
