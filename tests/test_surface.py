@@ -193,7 +193,7 @@ def test_recipe_keys(every_key):
 def test_stream_methods(every_key):
     cli(every_key, "prepare", "stream")
     stream = pipeline.open_arm("stream", root=every_key)
-    assert parameters(stream.batch) == ["step", "rank=0", "micro=0", "size=None"]
+    assert parameters(stream.batch) == ["step", "rank=0", "micro=0", "size=None", "style=None"]
     assert parameters(stream.validation) == parameters(stream.probe) == ["source"]
     assert (stream.name, stream.context, stream.sources, stream.pad_id) == ("stream", 32, ["raw"], 0)
     assert stream.digest and stream.vocab_size and stream.licenses["raw"]["license"] == "CC0-1.0"
