@@ -15,6 +15,7 @@ from pipeline.loader.batches import RankBatches
 from pipeline.loader.evaluation import EvalRows, TextSizes
 from pipeline.loader.feed import Feed, SplitFeed
 from pipeline.loader.sequence import Batch
+from pipeline.loader.styles import styled
 from pipeline.loader.tokens import TokenReader
 from pipeline.project.folder import Project
 from pipeline.project.locked_arm import LockedArm, open_locked, require_lock
@@ -83,6 +84,9 @@ class BaseArm(ABC):
     def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch:
         """`input_ids`, `targets` and `attention_mask`, int64[rows, context], and `source`, int64[rows]."""
 
+    def styled_evaluation_batch(self, source: str, rows: np.ndarray, style: str | None) -> Batch:
+        return styled(self.evaluation_batch(source, rows), style, self.pad_id)
+
     def _entries_of(self, source: str, rows: int) -> np.ndarray:
         return np.full(rows, self.sources.index(source) if source in self.sources else NOT_IN_MIX, np.int64)
 
@@ -117,6 +121,7 @@ class FiniteArm(BaseArm, Generic[B]):
         `batch_size` counts the rows of the global batch, of which this rank gets `rank::world_size`. `layout` is
         "padded", "bucketed" or "packed". `pad_to` pads only to the longest row, rounded up to that multiple.
         `style="hf"` gives whole windows with unshifted `labels`, as Hugging Face models take them.
+        `style="varlen"` gives this rank's rows as one row with no mask, as their padding-free path takes it.
         """
         return self.BATCHES(self, batch_size, layout, rank, world_size, pad_to, style)
 

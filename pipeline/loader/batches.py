@@ -1,12 +1,12 @@
 """What `arm.batches` returns, whatever the kind of arm: one rank's share of every step."""
 
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 from pipeline.loader.arguments import ArgumentError, one_of, whole
-from pipeline.loader.sequence import BatchSequence
+from pipeline.loader.sequence import Batch, BatchSequence
+from pipeline.loader.styles import checked_style, varlen_batch
 
 LAYOUTS = ("padded", "bucketed", "packed")
-STYLES = ("hf",)
 
 
 class Served(Protocol):
@@ -19,7 +19,12 @@ class Served(Protocol):
 
 
 class RankBatches(BatchSequence):
-    """Rows `rank::world_size` of each global batch. A kind of arm adds `__len__` and `_batch`."""
+    """Rows `rank::world_size` of each global batch. A kind of arm adds `__len__` and `_batch`.
+
+    `_batch` answers for the style "hf" and for the default, from which "varlen" is made here.
+    """
+
+    FULL_ROWS: ClassVar[bool] = False  # whether rows are cut to the context in every layout
 
     def __init__(
         self,
@@ -36,11 +41,25 @@ class RankBatches(BatchSequence):
         self.layout = one_of("layout", layout, LAYOUTS)
         self.rank, self.world_size = whole("rank", rank, 0), whole("world_size", world_size, 1)
         self.pad_to = None if pad_to is None else whole("pad_to", pad_to, 1)
-        self.style = None if style is None else one_of("style", style, STYLES)
+        self.style = checked_style(style)
         if self.rank >= self.world_size:
             raise ArgumentError(f"`rank` is {rank}, but `world_size` is {world_size}. Ranks count from 0.")
         if layout == "packed" and pad_to is not None:
             raise ArgumentError("`pad_to` does not apply to the `packed` layout, which fills its rows. Leave it out.")
+
+    def _served(self, step: int) -> Batch:
+        batch = self._batch(step)
+        return self.as_varlen(batch) if self.style == "varlen" else batch
+
+    def as_varlen(self, rows: Batch) -> Batch:
+        """Internal: some of these rows, given in the default style."""
+        is_fixed = self.layout == "packed" or self.FULL_ROWS
+        return varlen_batch(rows, self.arm.pad_id, max(rows["input_ids"].size, 1) if is_fixed else self.pad_to or 1)
+
+    def in_style(self, style: str | None) -> Self:
+        """Internal: the same rows."""
+        options = self.batch_size, self.layout, self.rank, self.world_size, self.pad_to
+        return self if style == self.style else type(self)(self.arm, *options, style)
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = self.batch_size, self.layout, self.rank, self.world_size, self.pad_to, self.style

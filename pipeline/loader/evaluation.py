@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.loader.arguments import whole
 from pipeline.loader.sequence import UNSCORED, Batch, BatchSequence
+from pipeline.loader.styles import checked_style
 from stages.native.spans import Spans
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Evaluated(Protocol):
     @property
     def text_sizes(self) -> TextSizes | None: ...
 
-    def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch: ...
+    def styled_evaluation_batch(self, source: str, rows: np.ndarray, style: str | None) -> Batch: ...
 
 
 class EvalRows:
@@ -70,9 +71,9 @@ class EvalRows:
         n = min(whole("n", n, 0), len(self))
         return EvalRows(self._arm, self._source, self._rows[np.arange(n) * len(self) // max(n, 1)])
 
-    def batches(self, size: int) -> BatchSequence:
-        """Batches of `size` rows, each padded to the context. The last batch may have fewer rows."""
-        return _EvalBatches(self._arm, self._source, self._rows, whole("size", size, 1))
+    def batches(self, size: int, style: str | None = None) -> BatchSequence:
+        """Batches of `size` rows, as the `padded` layout gives them in this style. The last may have fewer rows."""
+        return _EvalBatches(self._arm, self._source, self._rows, whole("size", size, 1), checked_style(style))
 
     def _all(self) -> BatchSequence:
         return self.batches(max(_SLOTS_AT_ONCE // self._arm.context, 1))
@@ -99,11 +100,14 @@ class EvalRows:
 
 
 class _EvalBatches(BatchSequence):
-    def __init__(self, arm: Evaluated, source: str, rows: np.ndarray, size: int) -> None:
-        self._arm, self._source, self._rows, self._size = arm, source, rows, size
+    _style: str | None = None  # older pickles have none
+
+    def __init__(self, arm: Evaluated, source: str, rows: np.ndarray, size: int, style: str | None) -> None:
+        self._arm, self._source, self._rows, self._size, self._style = arm, source, rows, size, style
 
     def __len__(self) -> int:
         return -(-len(self._rows) // self._size)
 
     def _batch(self, step: int) -> Batch:
-        return self._arm.evaluation_batch(self._source, self._rows[step * self._size : (step + 1) * self._size])
+        rows = self._rows[step * self._size : (step + 1) * self._size]
+        return self._arm.styled_evaluation_batch(self._source, rows, self._style)

@@ -1,6 +1,8 @@
 """The loader's hot loops. A batch reads from many files, so these take addresses instead of arrays.
 
 A *stretch* is `counts[s]` values that go to `out[slots[s]:]`. Slots ascend, and what no stretch covers is padding.
+
+Files may be overwritten while they are mapped, so a kernel checks each index that came from one before it follows it.
 """
 
 import mmap
@@ -68,12 +70,13 @@ def _lay_row(tokens: np.ndarray, size: int, pad: int, ignore: int, row: int, out
 
 @kernel
 def find_stretches(starts: np.ndarray, firsts: np.ndarray, table: np.ndarray, out: np.ndarray) -> bool:
-    """Fill `out`, [4, stretches], with each start's shard, address, token width and mask address.
+    """Fill `out`, [5, stretches], with each start's shard, address, token width, mask address and room.
 
-    `firsts` has each shard's first token, and `table` is `tokens._Mapped.table`. False if a shard is not mapped yet.
+    The *room* is the tokens from there to the shard's end, or -1 if the start is in no shard. `firsts` has each shard's
+    first token, then the number of tokens. `table` is `tokens._Mapped.table`. False if a shard is not mapped yet.
     """
     ready = True
-    shards, among = out[0], len(firsts)
+    shards, among = out[0], len(firsts) - 1
     shards[:] = 0
     while among > 1:  # a binary search, one step for all stretches at a time, so that none waits for another
         half = among // 2
@@ -86,7 +89,18 @@ def find_stretches(starts: np.ndarray, firsts: np.ndarray, table: np.ndarray, ou
         ready &= min(tokens, width, mask) >= 0
         out[1, stretch], out[2, stretch] = tokens + offset * width, width
         out[3, stretch] = mask + offset if mask else 0
+        out[4, stretch] = firsts[shard + u64(1)] - starts[stretch] if offset >= 0 else -1
     return ready
+
+
+@kernel
+def all_fit(room: np.ndarray, counts: np.ndarray, beyond: int, slots: np.ndarray, length: int) -> bool:
+    """Whether each stretch, and `beyond` tokens more, lies in its shard, and ends before the next slot or `length`."""
+    fits, end = True, 0
+    for stretch in range(len(counts)):
+        fits &= (counts[stretch] >= 0) & (counts[stretch] + beyond <= room[stretch]) & (slots[stretch] >= end)
+        end = slots[stretch] + counts[stretch]
+    return fits and end <= length
 
 
 @kernel

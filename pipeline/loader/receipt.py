@@ -19,14 +19,21 @@ from stages.errors import InputError
 ROW_BYTES = 32
 
 
+def as_array(values: Any) -> np.ndarray:
+    """A tensor may be on any device."""
+    return np.asarray(values.cpu() if hasattr(values, "cpu") else values)
+
+
 def _columns(batch: Mapping[str, Any]) -> list[np.ndarray]:
-    inputs = np.asarray(batch["input_ids"])
+    inputs = as_array(batch["input_ids"])
     if "targets" in batch:
-        packed = [np.asarray(batch["position_ids"])] if "position_ids" in batch else []
-        return [inputs, np.asarray(batch["targets"]), *packed]
+        packed = [as_array(batch["position_ids"])] if "position_ids" in batch else []
+        return [inputs, as_array(batch["targets"]), *packed]
     if "position_ids" in batch:
-        raise InputError('A receipt cannot be taken of packed batches with style="hf".\nUse the default style.')
-    return [inputs[:, :-1], np.asarray(batch["labels"])[:, 1:]]
+        raise InputError(
+            "A `Receipt` cannot tell the rows of this batch apart.\nUse the default style, or a `Recorder`."
+        )
+    return [inputs[:, :-1], as_array(batch["labels"])[:, 1:]]
 
 
 class Receipt:
@@ -52,7 +59,7 @@ class Receipt:
 
     @staticmethod
     def hash_rows(*batches: Mapping[str, Any]) -> bytes:
-        """One rank's share of a step, for `update_from`: 32 bytes a row. Takes arrays, or tensors on the CPU."""
+        """One rank's share of a step, for `update_from`: 32 bytes a row. Takes arrays or tensors."""
         digests = []
         for batch in batches:
             columns = _columns(batch)

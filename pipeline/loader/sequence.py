@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -17,6 +17,10 @@ class BatchSequence(Sequence[Batch]):
     @abstractmethod
     def _batch(self, step: int) -> Batch: ...
 
+    def _served(self, step: int) -> Batch:
+        """A subclass may give `_batch` another form here."""
+        return self._batch(step)
+
     @overload
     def __getitem__(self, step: int) -> Batch: ...
 
@@ -26,10 +30,10 @@ class BatchSequence(Sequence[Batch]):
     def __getitem__(self, step: int | slice) -> "Batch | BatchSequence":
         if isinstance(step, slice):
             return _Slice(self, range(len(self))[step])
-        return self._batch(place_among("step", step, len(self)))
+        return self._served(place_among("step", step, len(self)))
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(self._batch, range(len(self)))
+        return map(self._served, range(len(self)))
 
 
 class _Slice(BatchSequence):
@@ -41,3 +45,13 @@ class _Slice(BatchSequence):
 
     def _batch(self, step: int) -> Batch:
         return self._whole[self._steps[step]]
+
+
+def unsliced(batches: Any) -> tuple[Any, range]:
+    """The sequence that `batches` was sliced from, and the steps of it that the slice has."""
+    if not isinstance(batches, _Slice):
+        return batches, range(len(batches) if isinstance(batches, BatchSequence) else 0)
+    whole, outer = unsliced(batches._whole)
+    inner = batches._steps
+    start, stride = outer.start + inner.start * outer.step, outer.step * inner.step
+    return whole, range(start, start + len(inner) * stride, stride)

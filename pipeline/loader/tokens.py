@@ -10,13 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.loader.kernels import find_stretches, hide_unsupervised, lay_rows, lay_tokens, request_stretches
+from pipeline.loader.kernels import all_fit, find_stretches, hide_unsupervised, lay_rows, lay_tokens, request_stretches
 from pipeline.loader.page_cache import DiskWatch
 from pipeline.loader.sequence import UNSCORED
 from stages.errors import MismatchError
 from stages.store.shards import Shard
 
 _MOST_FILES = 30_000  # Linux allows a process some 65,000 maps
+
+
+def overwritten(what: str) -> MismatchError:
+    return MismatchError(f"{what} has changed or gone since the arm was opened.\nRun `pipeline prepare` again.")
 
 
 def load_checked(load: Callable[[], np.ndarray], length: int, folder: Path) -> np.ndarray:
@@ -27,7 +31,7 @@ def load_checked(load: Callable[[], np.ndarray], length: int, folder: Path) -> n
             return array
     except FileNotFoundError as error:
         changed = error.filename
-    raise MismatchError(f"{changed} has changed or gone since the arm was opened.\nRun `pipeline prepare` again.")
+    raise overwritten(changed)
 
 
 def address_of(array: np.ndarray) -> int:
@@ -57,9 +61,14 @@ class Stretches(NamedTuple):
 
     addresses: np.ndarray
     widths: np.ndarray  # bytes in a token
+    room: np.ndarray  # tokens from its start to the end of its shard
     masks: np.ndarray | None  # the address of its first token's mask, or 0. None if no source has masks
     cold: bool  # whether reads are likely to reach the disk
     owner: _Mapped  # keeps that memory mapped
+
+    def _check(self, counts: np.ndarray, beyond: int, slots: np.ndarray, length: int) -> None:
+        if not all_fit(self.room, counts, beyond, slots, length):
+            raise overwritten("A row lies outside its tokens, so an index")
 
     def _request(self, counts: np.ndarray) -> None:
         request_stretches(self.addresses, counts * self.widths)
@@ -72,20 +81,24 @@ class Stretches(NamedTuple):
 
     def lay_rows(self, sizes: np.ndarray, pad: int, out: np.ndarray) -> None:
         """`lay` and `lay_targets` at once, a stretch to a row. `out` is [3, rows, width]: inputs, targets and mask."""
+        slots = np.arange(0, out[0].size, out.shape[2])
+        self._check(sizes, 1, slots, out[0].size)
         if self.cold:
             self._request(sizes + 1)
         lay_rows(self.addresses, self.widths, sizes, pad, UNSCORED, out)
         if self.masks is not None:
-            self._hide(sizes, np.arange(len(sizes)) * out.shape[2], out[1])
+            self._hide(sizes, slots, out[1])
 
     def lay(self, counts: np.ndarray, slots: np.ndarray, pad: int, out: np.ndarray) -> None:
         """Write `counts[s]` tokens of each stretch from `slots[s]` on, and `pad` everywhere else."""
+        self._check(counts, 0, slots, out.size)
         if self.cold:
             self._request(counts)
         lay_tokens(self.addresses, self.widths, counts, slots, pad, out.reshape(-1))
 
     def lay_targets(self, counts: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
         """As `lay`, from each stretch's second token on, with `UNSCORED` for padding and unsupervised tokens."""
+        self._check(counts, 1, slots, out.size)
         lay_tokens(self.addresses + self.widths, self.widths, counts, slots, UNSCORED, out.reshape(-1))
         self._hide(counts, slots, out)
 
@@ -101,7 +114,7 @@ class TokenReader:
                 self._shards.append(shard)
                 firsts.append(length)
                 length += shard.counts["tokens"]
-        self._firsts = np.array(firsts, np.int64)
+        self._firsts = np.array([*firsts, length], np.int64)
         self._mapped = _Mapped(len(firsts))
         self._any_masked = any(shard.masked for shard in self._shards)
         self._disk = DiskWatch()
@@ -110,10 +123,10 @@ class TokenReader:
         """The stretches that start at these tokens. Each must end within its shard."""
         if len(self._mapped.arrays) > _MOST_FILES:
             self._mapped = _Mapped(len(self._shards))
-        mapped, found = self._mapped, np.empty((4, len(starts)), np.int64)
+        mapped, found = self._mapped, np.empty((5, len(starts)), np.int64)
         while not find_stretches(starts, self._firsts, mapped.table, found):
             for number in np.unique(found[0]).tolist():
                 if mapped.table[number, 0] < 0:
                     mapped.add(number, self._shards[number])
         masks = found[3] if self._any_masked else None
-        return Stretches(found[1], found[2], masks, self._disk.is_cold(len(starts)), mapped)
+        return Stretches(found[1], found[2], found[4], masks, self._disk.is_cold(len(starts)), mapped)

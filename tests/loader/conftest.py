@@ -30,6 +30,11 @@ mix = [
     {{ source = "web", pool = "P3", crop = false }},
 ]
 
+[arms.drawn]
+draw = "stream"
+crop = false
+mix = [{{ source = "web", weight = 1 }}]
+
 # Each epoch has more than one block of the packed layout.
 [arms.long]
 epochs = 2

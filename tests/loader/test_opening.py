@@ -50,6 +50,30 @@ def test_an_unprepared_arm_says_what_to_run(project):
         pipeline.open_arm("main", project)
 
 
+@pytest.mark.parametrize("layout", ["padded", "packed"])
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("epoch-0.npy", lambda ids: np.full_like(ids, 0xFFFFFFF0)),
+        ("windows.npy", lambda words: words + np.uint64(1 << 60)),  # starts
+        ("windows.npy", lambda words: words | np.uint64(1 << 20)),  # sizes
+    ],
+)
+def test_an_index_that_is_overwritten_under_the_loader_is_not_followed(copy, monkeypatch, name, damage, layout):
+    monkeypatch.setattr("stages.store.npy._COPY_BYTES", 0)  # so that small files are mapped too
+    arm = pipeline.open_arm("fresh", copy)
+    batches = arm.batches(8, layout)
+    arm.window(0, 0)
+    for file in copy.glob(f"artifacts/*/*/{name}"):
+        array = np.load(file, mmap_mode="r+")
+        array[:] = damage(array)
+    with pytest.raises(MismatchError, match="changed or gone since the arm was opened"):
+        batches[0]
+    if name == "windows.npy":
+        with pytest.raises(MismatchError, match="outside its tokens"):
+            arm.validation("web").batches(8)[0]
+
+
 def test_shards_that_go_after_opening_are_named(copy):
     batches = pipeline.open_arm("main", copy).batches(8)
     shutil.rmtree(copy / "artifacts/shards")

@@ -33,7 +33,7 @@ os.fsync = lambda descriptor: None  # most of the time, and not under test
 
 import pipeline
 from pipeline.cli import run
-from stages import npy
+from stages.store import npy
 
 assert run(["prepare", "many", "--json"]) == 0
 npy._COPY_BYTES = 0  # as if each shard were large enough to be mapped

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from pipeline.kinds.maps.row_kernels import locate_windows
 from pipeline.loader.arguments import RangeError, place_among
 from pipeline.loader.page_cache import DiskWatch
-from pipeline.loader.tokens import address_of, load_checked
+from pipeline.loader.tokens import address_of, load_checked, overwritten
 from pipeline.project.locked_arm import LockedArm
 from stages.epochs.crop import NO_CROP, pass_seed
 from stages.epochs.requests import EntryRequest
@@ -18,7 +18,10 @@ from stages.native.primitives import WRAP, G
 
 # What the kernel needs of a mix entry. A window's salt is `salt + epoch * epoch_salt + pass * pass_salt`.
 ENTRY = np.dtype(
-    [(name, "i8") for name in ("in_mix", "first_id", "base_ids", "pass_ids", "windows", "supervised")]
+    [
+        (name, "i8")
+        for name in ("in_mix", "first_id", "base_ids", "pass_ids", "count", "passes", "windows", "supervised")
+    ]
     + [(name, "u8") for name in ("salt", "epoch_salt", "pass_salt", "below", "minimum")],
     align=True,
 )
@@ -41,7 +44,7 @@ class MapIndex:
 
     def __init__(self, locked: LockedArm) -> None:
         epochs = locked.artifacts.epochs
-        self._epochs = epochs
+        self._epochs, self._context = epochs, locked.declared.arm.context
         self.lengths = [sum(epoch.windows) for epoch in epochs.manifest.epochs]
         self.bounds = np.cumsum([0, *self.lengths])  # each epoch's first ordinal, then the number of windows
         self._edges: list[int] = self.bounds.tolist()
@@ -58,14 +61,16 @@ class MapIndex:
 
         arrays = [windows.words(random=True), *([windows.targets(random=True)] if windows.supervised else [])]
         self._arrays += arrays
+        count = min(manifest.entries[in_mix].windows, *map(len, arrays))
 
         crop, is_quota = request.crop or NO_CROP, request.share is not None
         seed = pass_seed(request.seed, 0) if is_quota else request.seed
         salt, below, minimum = map(int, crop.arguments(seed, 0))
         epoch_salt = (int(crop.arguments(seed, 1)[0]) - salt) % WRAP
         ids = manifest.entries[in_mix].first_id, manifest.counts["base_ids"], manifest.counts["pass_ids"]
+        passes = manifest.entries[in_mix].passes if is_quota else len(self.lengths)
         files = address_of(arrays[0]), address_of(arrays[1]) if windows.supervised else 0
-        return in_mix, *ids, *files, salt, epoch_salt, G if is_quota else 0, below, minimum
+        return in_mix, *ids, count, passes, *files, salt, epoch_salt, G if is_quota else 0, below, minimum
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -105,5 +110,7 @@ class MapIndex:
 
     def _columns(self, epoch: int, ids: np.ndarray) -> np.ndarray:
         columns = np.empty((len(Located._fields), len(ids)), np.int64)
-        locate_windows(ids.astype(np.int64), epoch, self._entries, self._disk.is_cold(len(ids)), columns)
+        cold = self._disk.is_cold(len(ids))
+        if not locate_windows(ids.astype(np.int64), epoch, self._entries, self._context, cold, columns):
+            raise overwritten(f"The map of epoch {epoch} in {self._epochs.folder}, or a window index,")
         return columns

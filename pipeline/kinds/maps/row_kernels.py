@@ -12,8 +12,11 @@ u64 = np.uint64
 
 
 @kernel
-def locate_windows(ids: np.ndarray, epoch: int, entries: np.ndarray, cold: bool, out: np.ndarray) -> None:
-    """Fill `out`, [7, ids], with the fields of `index.Located`. `entries` are `index.ENTRY`s, by ascending first id."""
+def locate_windows(ids: np.ndarray, epoch: int, entries: np.ndarray, context: int, cold: bool, out: np.ndarray) -> bool:
+    """Fill `out`, [7, ids], with the fields of `index.Located`. `entries` are `index.ENTRY`s, by ascending first id.
+
+    False if an id or a window is one that the arm cannot have.
+    """
     mix_entries, numbers, passes = out[0], out[1], out[2]
     starts, sizes, crops, targets = out[3], out[4], out[5], out[6]
     for at in range(len(ids)):
@@ -26,6 +29,8 @@ def locate_windows(ids: np.ndarray, epoch: int, entries: np.ndarray, cold: bool,
         for later in range(1, len(entries)):
             found += joined >= entries[later].first_id
         mix_entries[at], numbers[at], passes[at] = found, joined - entries[found].first_id, pass_number
+        if u64(numbers[at]) >= u64(entries[found].count) or u64(pass_number) >= u64(entries[found].passes):
+            return False
         starts[at] = entries[found].windows + 8 * numbers[at]  # for now, the address of its word
         if cold:
             request_pages(starts[at], 8)
@@ -33,6 +38,8 @@ def locate_windows(ids: np.ndarray, epoch: int, entries: np.ndarray, cold: bool,
         starts[at] = numba.carray(pointer(starts[at]), 1, np.int64)[0]
     for at in range(len(ids)):
         entry, number, window = entries[mix_entries[at]], numbers[at], u64(starts[at])
+        if size_of(window) - u64(1) >= u64(context):
+            return False
         salt = entry.salt + u64(epoch) * entry.epoch_salt + u64(passes[at]) * entry.pass_salt
         crops[at] = cropped(window, u64(number), salt, entry.below, entry.minimum)
         starts[at], sizes[at] = np.int64(start_of(window)) + crops[at], np.int64(size_of(window)) - crops[at]
@@ -40,6 +47,7 @@ def locate_windows(ids: np.ndarray, epoch: int, entries: np.ndarray, cold: bool,
         if entry.supervised:
             targets[at] = numba.carray(pointer(entry.supervised), number + 1, np.uint32)[number]
         mix_entries[at] = entry.in_mix
+    return True
 
 
 @kernel

@@ -49,7 +49,14 @@ class Arm(FiniteArm[Batches]):
         windows, tiers = self.locked.artifacts.windows(source), self.locked.artifacts.tiers(source)
         return windows.words(random=True)[kept_windows(windows, tiers, tier, tier).numbers()]
 
-    def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch:
+    def _evaluation_windows(self, source: str, rows: np.ndarray) -> Windows:
         tokens = self._tokens.find(starts_of(rows) + self._tokens.first_of[source])
-        windows = Windows(tokens, sizes_of(rows), self._entries_of(source, len(rows)))
-        return padded_batch(windows, self.context, self.pad_id)
+        return Windows(tokens, sizes_of(rows), self._entries_of(source, len(rows)))
+
+    def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch:
+        return padded_batch(self._evaluation_windows(source, rows), self.context, self.pad_id)
+
+    def styled_evaluation_batch(self, source: str, rows: np.ndarray, style: str | None) -> Batch:
+        if style == "hf":  # with an example's last token, even if that is not scored
+            return padded_batch(self._evaluation_windows(source, rows), self.context + 1, self.pad_id, hf=True)
+        return super().styled_evaluation_batch(source, rows, style)

@@ -9,6 +9,7 @@ from pipeline.loader.arguments import whole
 from pipeline.loader.base import BaseArm
 from pipeline.loader.feed import Feed
 from pipeline.loader.sequence import Batch
+from pipeline.loader.styles import checked_style, styled
 from pipeline.project.locked_arm import LockedArm
 from pipeline.recipe.train_settings import TrainSettings
 from stages.errors import InputError
@@ -52,7 +53,9 @@ class StreamArm(BaseArm):
             aligned=settings.aligned,
         )
 
-    def batch(self, step: int, rank: int = 0, micro: int = 0, size: int | None = None) -> Batch:
+    def batch(
+        self, step: int, rank: int = 0, micro: int = 0, size: int | None = None, style: str | None = None
+    ) -> Batch:
         """`size` full rows. Each step, rank and `micro` has its own draws.
 
         batch = arm.batch(step, rank=rank, size=32)
@@ -60,7 +63,8 @@ class StreamArm(BaseArm):
         batch["source"]  # int64[32]
         """
         entries, shards, offsets = self._draw(step, rank, micro, size)
-        return self._read(self._shard_starts[shards] + offsets) | {"source": entries}
+        batch = self._read(self._shard_starts[shards] + offsets) | {"source": entries}
+        return styled(batch, checked_style(style), self.pad_id)
 
     # Internal from here on. An evaluation row is an offset in the stream.
 
