@@ -16,7 +16,14 @@ R = TypeVar("R")
 
 
 # Every stage, in the order of the pipeline, and what its progress is counted in.
-STAGES = {"tokens": "bytes", "windows": "windows", "tiers": "bytes", "streams": "windows", "epochs": "windows"}
+STAGES = {
+    "tokens": "bytes",
+    "windows": "windows",
+    "tiers": "bytes",
+    "streams": "windows",
+    "epochs": "windows",
+    "chunks": "rows",
+}
 
 
 class Executor(Protocol):

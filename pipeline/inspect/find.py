@@ -72,7 +72,7 @@ def _search(
 def _why_left_out(arm: BaseArm, match: Match) -> str | None:
     """What keeps the document from every mix entry, if its tier does."""
     declared = arm.locked.declared
-    pools = [entry.pool for entry in declared.arm.mix if entry.source == match.source]
+    pools = [entry.pool for entry in declared.arm.entries if entry.source == match.source]
     if match.tier == VALIDATION:
         return "it is held out for validation"
     if match.tier == EXCLUDED:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from stages.store.views import Artifact, EpochMaps, Streams, Tiers, Tokens, WindowIndex
+from stages.store.views import Artifact, Chunks, EpochMaps, Streams, Tiers, Tokens, WindowIndex
 
 Place = tuple[str, str | None]  # a stage, and its source unless it belongs to the whole arm
 
@@ -28,8 +28,12 @@ class ArmArtifacts:
         return cast(Tiers, self.by_place["tiers", source])
 
     def streams(self, source: str) -> Streams:
-        """Only in a stream arm."""
+        """Only in stream and chunk arms."""
         return cast(Streams, self.by_place["streams", source])
+
+    @property
+    def chunks(self) -> Chunks:
+        return cast(Chunks, self.by_place["chunks", None])
 
     @property
     def epochs(self) -> EpochMaps:

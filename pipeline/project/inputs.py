@@ -41,6 +41,7 @@ class InputList(Record, frozen=True, kw_only=True):
     files: list[ListedFile]
     validation: list[ListedFile] = []
     exclude: list[ListedFile] = []
+    withdraw: list[ListedFile] = []
 
 
 def list_digest(data: bytes) -> str:
@@ -62,6 +63,7 @@ class SourceInputs:
     roots: Roots
     absent: list[str]  # globs that match nothing here, where that is allowed
     indexes: dict[int, InputFile] = field(default_factory=dict)  # Megatron's, by the number of their `.bin`
+    withdraw: list[InputFile] = field(default_factory=list)  # the arm's, if this is its first source
 
     @cached_property
     def listing(self) -> InputList:
@@ -69,7 +71,11 @@ class SourceInputs:
             return [ListedFile(name=self.roots.hide(f.name), size=f.pin.size, sha256=f.pin.sha256) for f in files]
 
         return InputList(
-            format=FORMAT, files=listed(self.files), validation=listed(self.validation), exclude=listed(self.exclude)
+            format=FORMAT,
+            files=listed(self.files),
+            validation=listed(self.validation),
+            exclude=listed(self.exclude),
+            withdraw=listed(self.withdraw),
         )
 
     @cached_property
@@ -109,9 +115,9 @@ def _match_source(
 ) -> dict[str, dict[str, Match]]:
     """Files by name, under the key whose globs give them. A glob with no match is an error, or goes into `absent`."""
     source = declared.sources[name]
-    matched: dict[str, dict[str, Match]] = {key: {} for key in source.globs}
-    seen: dict[str, set[str]] = {key: set() for key in source.globs}
-    for key, globs in source.globs.items():
+    matched: dict[str, dict[str, Match]] = {key: {} for key in declared.globs(name)}
+    seen: dict[str, set[str]] = {key: set() for key in declared.globs(name)}
+    for key, globs in declared.globs(name).items():
         for pattern in globs:
             try:
                 files = _match(pattern, project, digests)

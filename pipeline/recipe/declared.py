@@ -29,11 +29,15 @@ class Declared:
 
     def highest_tier(self, source: str) -> int:
         """That any mix entry keeps of a source, or -1 if it is not in the mix."""
-        pools = (entry.pool for entry in self.arm.mix if entry.source == source)
+        pools = (entry.pool for entry in self.arm.entries if entry.source == source)
         return max(map(self.sources[source].max_tier, pools), default=-1)
 
+    def globs(self, source: str) -> dict[str, list[str]]:
+        """By key. The arm's own files, its `withdraw` lists, are found and pinned with those of its first source."""
+        return self.sources[source].globs | {"withdraw": self.arm.withdraw_paths * (source == self.arm.mix[0].source)}
+
     def roots(self, source: str) -> Roots:
-        return Roots.of(glob for globs in self.sources[source].globs.values() for glob in globs)
+        return Roots.of(glob for globs in self.globs(source).values() for glob in globs)
 
     def tokenizer_spec(self, root: Path) -> TokenizerSpec | None:
         settings = self.tokenizer
@@ -49,6 +53,9 @@ class Declared:
             roots = self.roots(name)
             sources[name] |= {key: list(map(roots.hide, globs)) for key, globs in source.globs.items() if globs}
         request = {"arm": without_defaults(self.arm), "sources": sources}
+        for phase in request["arm"].get("phases", ()):
+            if "withdraw" in phase:
+                phase["withdraw"] = list(map(self.roots(self.arm.mix[0].source).hide, phase["withdraw"]))
         if self.tokenizer:
             path = Roots.of([self.tokenizer.path]).hide(self.tokenizer.path)
             request["tokenizer"] = without_defaults(self.tokenizer) | {"path": path}

@@ -3,6 +3,7 @@
 import datetime
 from fractions import Fraction
 
+from pipeline.recipe.chunk_rules import check_chunk_keys, check_chunks
 from pipeline.recipe.schema import LICENCE_KEYS, ArmSettings, MixEntry, Source
 from stages.errors import InputError, nearest
 from stages.store.pins import without_defaults
@@ -40,17 +41,18 @@ def check_source(name: str, source: Source) -> None:
 
 def check_arm(name: str, arm: ArmSettings, sources: dict[str, Source]) -> None:
     try:
-        for entry in arm.mix:
+        for entry in arm.entries:
             _check_entry(entry, sources[entry.source])
         if arm.crop is True or any(entry.crop is True for entry in arm.mix):
             raise InputError("`crop = true` does not say how. Write `crop = { probability = 0.30, minimum = 8 }`.")
-        if any(seed >= 1 << 64 for seed in (arm.seed, *(entry.seed or 0 for entry in arm.mix))):
+        if any(seed >= 1 << 64 for seed in (arm.seed, *(entry.seed or 0 for entry in arm.entries))):
             raise InputError("a `seed` is too large. Give one below 2^64.")
         if arm.tokenizer is None and any(source.unit != "tokens" for source in sources.values()):
             raise InputError("it has no `tokenizer`. Name one of [tokenizers], in the arm or in [defaults].")
         for source in arm.eval:
             if not sources[source].validation:
                 raise InputError(f"`eval` names `{source}`, which has no `validation` to score. Give it one.")
+        check_chunk_keys(arm)
         _RULES_BY_DRAW[arm.draw](arm, sources)
     except InputError as error:
         raise InputError(f"Arm `{name}`: {error}") from None
@@ -175,4 +177,4 @@ def _check_stream(arm: ArmSettings, sources: dict[str, Source]) -> None:
         seen.add(entry.source)
 
 
-_RULES_BY_DRAW = {"maps": _check_maps, "stream": _check_stream}
+_RULES_BY_DRAW = {"maps": _check_maps, "stream": _check_stream, "chunks": check_chunks}

@@ -107,6 +107,15 @@ class MixEntry(Record, frozen=True, kw_only=True):
         return self.share if isinstance(self.share, list) else [self.share or Decimal(0)] * epochs
 
 
+class Phase(Record, frozen=True, kw_only=True):
+    """A change to a chunk arm in mid-run."""
+
+    start: Count  # in targets
+    mix: Annotated[list[MixEntry], Meta(min_length=1)] | None = None
+    skip: Count = 0  # in targets
+    withdraw: list[str] = []
+
+
 class ArmSettings(Record, frozen=True, kw_only=True):
     mix: Annotated[list[MixEntry], Meta(min_length=1)]
     context: Annotated[int, Meta(ge=1, lt=1 << 21)]
@@ -117,16 +126,27 @@ class ArmSettings(Record, frozen=True, kw_only=True):
     targets: Positive | None = None
     max_passes: Positive = DEFAULT_MAX_PASSES
     eval: list[str] = []
-    draw: Literal["maps", "stream"] = "maps"
+    draw: Literal["maps", "stream", "chunks"] = "maps"
     sampler_version: Literal[1, 2] = 2
     aligned: bool = False
     holdout_windows: Count = 64
+    temperature: Annotated[float, Meta(ge=0.01)] | None = None
+    phases: list[Phase] = []
     train: dict[str, Any] = {}
 
     @property
+    def entries(self) -> list[MixEntry]:
+        """Those of the mix, then those of each phase."""
+        return [*self.mix, *(entry for phase in self.phases for entry in phase.mix or ())]
+
+    @property
+    def withdraw_paths(self) -> list[str]:
+        return list(dict.fromkeys(path for phase in self.phases for path in phase.withdraw))
+
+    @property
     def source_names(self) -> list[str]:
-        """Those of the mix, then those that are only evaluated, each once."""
-        return list(dict.fromkeys([*(entry.source for entry in self.mix), *self.eval]))
+        """Those that are trained on, then those that are only evaluated, each once."""
+        return list(dict.fromkeys([*(entry.source for entry in self.entries), *self.eval]))
 
 
 class RecipeFile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -91,8 +91,20 @@ class StreamsManifest(Manifest, frozen=True, kw_only=True, tag="streams"):
     validation: list[StreamShard]
 
 
+class ChunkSource(Record, frozen=True, kw_only=True):
+    tokens: int  # on its ring
+    rows: int
+    skipped_rows: int
+    withdrawn_documents: int
+
+
+class ChunksManifest(Manifest, frozen=True, kw_only=True, tag="chunks"):
+    sources: list[ChunkSource]
+    mixes: list[list[str]]  # each source's exact share, such as "7/10"
+
+
 _DECODER: msgspec.json.Decoder[Manifest] = msgspec.json.Decoder(
-    ShardManifest | TokensManifest | WindowsManifest | TiersManifest | EpochsManifest | StreamsManifest
+    ShardManifest | TokensManifest | WindowsManifest | TiersManifest | EpochsManifest | StreamsManifest | ChunksManifest
 )
 
 

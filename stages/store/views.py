@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from stages.store.manifests import (
+    ChunksManifest,
     EpochsManifest,
     Manifest,
     StreamsManifest,
@@ -53,6 +54,10 @@ class Tokens(Artifact[TokensManifest]):
 
     def shard_folder(self, key: str) -> Path:
         return self.folder.parents[1] / "shards" / key
+
+    def shard_sizes(self) -> list[int]:
+        """In tokens."""
+        return [shard.counts["tokens"] for shard in self.manifest.shards]
 
     def files(self) -> dict[Path, Pin]:
         pins: dict[Path, Pin] = {}
@@ -115,12 +120,25 @@ class Streams(Artifact[StreamsManifest]):
         return self.array(self.OFFSETS)
 
 
+class Chunks(Artifact[ChunksManifest]):
+    PHASES, WITHDRAWN = "phases.npy", "withdrawn.npy"
+
+    def phases(self) -> "np.ndarray":
+        """int64[phases, 3 + sources]: first row, mix, position in that mix, and each source's rows before that mix."""
+        return self.array(self.PHASES).astype("i8").reshape(-1, 3 + len(self.manifest.sources))
+
+    def withdrawn(self) -> "np.ndarray":
+        """int64[documents, 4], ascending: source, first token and end in it, and the row from which it is withdrawn."""
+        return self.array(self.WITHDRAWN).astype("i8").reshape(-1, 4)
+
+
 _VIEWS: dict[type[Manifest], type[Artifact[Any]]] = {
     TokensManifest: Tokens,
     WindowsManifest: WindowIndex,
     TiersManifest: Tiers,
     EpochsManifest: EpochMaps,
     StreamsManifest: Streams,
+    ChunksManifest: Chunks,
 }
 
 

@@ -39,7 +39,14 @@ def _by_name_and_digest(listing: InputList) -> SourceInputs:
     def files(listed: list[ListedFile]) -> list[InputFile]:
         return [InputFile(file.name, Path(file.name), Pin(file.size, file.sha256), "") for file in listed]
 
-    return SourceInputs(files(listing.files), files(listing.validation), files(listing.exclude), Roots([]), [])
+    return SourceInputs(
+        files(listing.files),
+        files(listing.validation),
+        files(listing.exclude),
+        Roots([]),
+        [],
+        withdraw=files(listing.withdraw),
+    )
 
 
 @dataclass(frozen=True)
