@@ -1,0 +1,1 @@
+"""Arms with `draw = "chunks"`: full rows of joined documents, in an order that is computed and not stored."""

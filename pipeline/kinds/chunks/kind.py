@@ -1,0 +1,162 @@
+"""The stages and counts of a chunk arm. Light to import."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+from pipeline.kinds.stream.kind import StreamsNode
+from pipeline.project.artifacts import ArmArtifacts
+from pipeline.project.graph.node import Node, Supplies
+from pipeline.project.inputs import Inputs
+from pipeline.project.kind import ArmKind, EntryUse
+from pipeline.project.lock import LockedTokenizer
+from pipeline.recipe.schema import ArmSettings, MixEntry, Phase
+from stages.errors import InputError
+from stages.files.inputs import InputFile
+from stages.store.pins import digest_of
+
+if TYPE_CHECKING:
+    from stages.streams.chunks.stage import ChunksRequest, MixRequest, OrderChunks
+    from stages.streams.stage import StreamsRequest
+    from stages.tokenize.tokenizer import TokenizerPin
+
+
+def first_entries(arm: ArmSettings) -> dict[str, MixEntry]:
+    """The sources of all mixes in the order in which they first come, which numbers them."""
+    return {entry.source: next(first for first in arm.entries if first.source == entry.source) for entry in arm.entries}
+
+
+def all_phases(arm: ArmSettings) -> list[Phase]:
+    """The arm's own mix is phase 0."""
+    return [Phase(start=0, mix=arm.mix), *arm.phases]
+
+
+class RingNode(StreamsNode):
+    """A source's kept sequences end to end, with no file left out for being short."""
+
+    def request(self, inputs: Inputs, tokenizer: "TokenizerPin | None" = None) -> "StreamsRequest":
+        from stages.streams.stage import StreamsRequest
+
+        highest = self.declared.highest_tier(self.source)
+        return StreamsRequest(min_tokens=0, max_tier=highest if highest >= 0 else None)
+
+    def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
+        if self.settings.overflow not in (None, "split"):
+            yield (
+                f"`{self.source}` sets `overflow`, which does not apply in the chunk arm `{self.declared.name}`: "
+                "a long sequence runs on into other rows."
+            )
+
+
+class ChunksNode(Node):
+    STAGE = "chunks"
+
+    def reads(self) -> list[Node]:
+        return [RingNode(self.declared, source) for source in first_entries(self.declared.arm)]
+
+    def files(self, inputs: Inputs) -> list[InputFile]:
+        """The lists of withdrawn ids, phase after phase."""
+        arm = self.declared.arm
+        if not arm.withdraw_paths or arm.mix[0].source not in inputs:
+            return []
+        found = inputs[arm.mix[0].source].withdraw
+        if len(found) != len(arm.withdraw_paths):
+            raise InputError(f"Arm `{self.declared.name}`: each `withdraw` path must name one file, in one spelling.")
+        return [found[arm.withdraw_paths.index(path)] for phase in arm.phases for path in phase.withdraw]
+
+    def _mix_request(self, mix: list[MixEntry]) -> "MixRequest":
+        from stages.streams.chunks.stage import MixRequest
+
+        values = dict.fromkeys(first_entries(self.declared.arm), Fraction(0))
+        values |= {entry.source: Fraction(str(entry.weight or entry.passes or 1)) for entry in mix}
+        if mix[0].weight:
+            return MixRequest(by="share", values=[str(value / sum(values.values())) for value in values.values()])
+        return MixRequest(by="passes" if mix[0].passes else "size", values=list(map(str, values.values())))
+
+    def request(self, inputs: Inputs, tokenizer: "TokenizerPin | None" = None) -> "ChunksRequest":
+        from stages.streams.chunks.stage import ChunksRequest, PhaseRequest
+
+        arm = self.declared.arm
+        phases = [
+            PhaseRequest(
+                first_row=phase.start // arm.context,
+                mix=self._mix_request(phase.mix) if phase.mix else None,
+                skipped_rows=-(-phase.skip // arm.context),
+                lists=len(phase.withdraw),
+            )
+            for phase in all_phases(arm)
+        ]
+        return ChunksRequest(
+            context=arm.context,
+            seed=arm.seed,
+            seeds=list(map(self.declared.seed_of, first_entries(arm).values())),
+            phases=phases,
+            rows=arm.targets // arm.context if arm.targets else None,
+            temperature=None if arm.temperature is None else str(arm.temperature),
+        )
+
+    def stage(self, supplies: Supplies) -> "OrderChunks":
+        from stages.streams.chunks.stage import OrderChunks, SourceInput
+
+        arm, artifacts = self.declared.arm, supplies.artifacts
+        limits = {entry.source: entry.max_passes for entry in arm.entries if entry.max_passes}  # the last one given
+        sources = [
+            SourceInput(name, artifacts.tokens(name), artifacts.streams(name), limits.get(name, arm.max_passes))
+            for name in first_entries(arm)
+        ]
+        return OrderChunks(self.request(supplies.inputs), sources, self.files(supplies.inputs))
+
+    def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
+        name, manifest = self.declared.name, artifacts.chunks.manifest
+        if unknown := manifest.counts.get("unknown_ids"):
+            yield (
+                f"In `{name}`, {unknown:,} of the {manifest.counts['listed_ids']:,} ids under `withdraw` belong to no "
+                f"document of its training files. `pipeline find {name} --text PHRASE` gives a document's id."
+            )
+        for source, counts in zip(first_entries(self.declared.arm), manifest.sources, strict=True):
+            if not counts.rows:
+                yield f"In `{name}`, `{source}` gives no row. Raise its weight, or lengthen its phase."
+
+
+class Kind(ArmKind):
+    ROWS = "pipeline.kinds.chunks.rows:ChunkArm"
+    LOOKUPS = "pipeline.kinds.chunks.lookups:ChunkLookups"
+
+    def wanted_nodes(self) -> list[Node]:
+        return [
+            *(RingNode(self.declared, source) for source in self.declared.arm.source_names),
+            ChunksNode(self.declared),
+        ]
+
+    def digest(self, tokenizer: LockedTokenizer | None, artifacts: ArmArtifacts) -> str:
+        return digest_of({"chunks": artifacts.chunks.pin.sha256, "vocabulary": tokenizer and tokenizer.vocabulary})
+
+    def lock_fields(self, artifacts: ArmArtifacts) -> dict[str, Any]:
+        return {"epochs": []}
+
+    def uses(self, artifacts: ArmArtifacts) -> list[EntryUse]:
+        """One for each source, over all phases. Every slot of a row counts as a target, whether scored or not."""
+        arm, manifest = self.declared.arm, artifacts.chunks.manifest
+        return [
+            EntryUse(
+                source=entry.source,
+                pool=entry.pool,
+                role="chunks",
+                share=built.rows / manifest.counts["rows"],
+                available_targets=built.tokens,
+                windows=built.rows,
+                targets=built.rows * arm.context,
+                passes=built.rows / (built.tokens // arm.context),
+            )
+            for entry, built in zip(first_entries(arm).values(), manifest.sources, strict=True)
+        ]
+
+    def left_out(self, artifacts: ArmArtifacts, source: str) -> dict[str, int]:
+        built = dict(zip(first_entries(self.declared.arm), artifacts.chunks.manifest.sources, strict=True)).get(source)
+        counts = {"withdrawn_documents": built.withdrawn_documents, "skipped_rows": built.skipped_rows} if built else {}
+        return super().left_out(artifacts, source) | {reason: count for reason, count in counts.items() if count}
+
+    @property
+    def extent(self) -> str:
+        phases = len(self.declared.arm.phases)
+        return f"chunks in {phases + 1} phases" if phases else "chunks"

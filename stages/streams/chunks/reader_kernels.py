@@ -1,0 +1,135 @@
+"""The hot loops that read a chunk arm's rows from token shards.
+
+A *piece* is a stretch of a row that lies in one run of kept tokens, and so in one shard. `pieces` is int64[pieces, 5].
+Shards and tokens are numbered through all sources. `files` is int64[shards, 3], as `reader._MappedFiles` fills it.
+"""
+
+import numba
+import numpy as np
+
+from stages.native.jit import inline, kernel
+from stages.streams.addresses import pointer, request
+
+OPENS, UNSUPERVISED, PADDING = 1, 2, 4  # the bits of a token's flags
+
+ROW, COLUMN, COUNT, SHARD, OFFSET = range(5)  # the columns of `pieces`
+ADDRESS, LENGTH, WIDTH = range(3)  # the columns of `files`. The address is -1 until the file is mapped
+RUN_STARTS, RUN_BOUNDS, RUNS, RING, FIRST_TOKEN = range(5)  # the columns of `sources`. The first two are addresses
+
+u64 = np.uint64
+
+
+@inline
+def _last_up_to(ascending: np.ndarray, value: int) -> int:
+    """The place of the last element that is at most `value`, or 0."""
+    low, count = 0, len(ascending)
+    while count > 1:
+        half = count // 2
+        low += half * (ascending[u64(low + half)] <= value)
+        count -= half
+    return low
+
+
+@inline
+def _copy(source: np.ndarray, out: np.ndarray) -> None:
+    for at in range(u64(len(source))):
+        out[at] = source[at]
+
+
+@kernel
+def find_pieces(
+    numbers: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    sources: np.ndarray,
+    shard_starts: np.ndarray,
+    pieces: np.ndarray,
+) -> int:
+    """Row `r` has `lengths[r]` tokens from `starts[r]` on in source `numbers[r]`. Gives how many pieces there are,
+    and stores as many as `pieces` has room for."""
+    found = 0
+    for row in range(len(starts)):
+        source, at, column = sources[numbers[row]], starts[row], 0
+        run_starts = numba.carray(pointer(source[RUN_STARTS]), source[RUNS], np.int64)
+        run_bounds = numba.carray(pointer(source[RUN_BOUNDS]), source[RUNS] + 1, np.int64)
+        run = _last_up_to(run_bounds, at)
+        while column < lengths[row]:
+            count = min(lengths[row] - column, run_bounds[run + 1] - at)
+            if found < len(pieces):
+                token, piece = source[FIRST_TOKEN] + run_starts[run] + at - run_bounds[run], pieces[found]
+                shard = _last_up_to(shard_starts, token)
+                piece[ROW], piece[COLUMN], piece[COUNT] = row, column, count
+                piece[SHARD], piece[OFFSET] = shard, token - shard_starts[shard]
+            found, column, at, run = found + 1, column + count, at + count, run + 1
+            if at == source[RING]:
+                at = run = 0
+    return found
+
+
+@kernel
+def all_mapped(pieces: np.ndarray, files: np.ndarray) -> bool:
+    lowest = 0
+    for piece in pieces:
+        lowest = min(lowest, files[piece[SHARD], ADDRESS])
+    return lowest == 0
+
+
+@kernel
+def copy_tokens(pieces: np.ndarray, files: np.ndarray, cold: bool, out: np.ndarray) -> None:
+    """`out` is uint32[rows, context + 1]. With `cold`, the disk is first asked for all the pages at once."""
+    for piece in pieces[: len(pieces) if cold else 0]:
+        file = files[piece[SHARD]]
+        request(file[ADDRESS] + piece[OFFSET] * file[WIDTH], piece[COUNT] * file[WIDTH])
+    for piece in pieces:
+        file, to = files[piece[SHARD]], out[piece[ROW], piece[COLUMN] :]
+        first = pointer(file[ADDRESS] + piece[OFFSET] * file[WIDTH])
+        if file[WIDTH] == 2:
+            _copy(numba.carray(first, piece[COUNT], np.uint16), to)
+        else:
+            _copy(numba.carray(first, piece[COUNT], np.uint32), to)
+
+
+@kernel
+def flag_openings(pieces: np.ndarray, files: np.ndarray, flags: np.ndarray) -> None:
+    """Mark the first token of each sequence. `files` are the shards' offsets. `flags` is uint8[rows, context + 1]."""
+    for piece in pieces:
+        offsets = numba.carray(pointer(files[piece[SHARD], ADDRESS]), files[piece[SHARD], LENGTH], np.int64)
+        sequence = _last_up_to(offsets, piece[OFFSET])
+        while offsets[sequence] < piece[OFFSET] + piece[COUNT]:  # the last offset is the shard's end, and stops it
+            if offsets[sequence] >= piece[OFFSET]:
+                flags[piece[ROW], piece[COLUMN] + offsets[sequence] - piece[OFFSET]] |= OPENS
+            sequence += 1
+
+
+@kernel
+def flag_unsupervised(pieces: np.ndarray, files: np.ndarray, flags: np.ndarray) -> None:
+    """`files` are the shards' masks. One that has none has the address 0."""
+    for piece in pieces:
+        address = files[piece[SHARD], ADDRESS]
+        if address:
+            mask = numba.carray(pointer(address + piece[OFFSET]), piece[COUNT], np.uint8)
+            to = flags[piece[ROW], piece[COLUMN] :]
+            for at in range(u64(len(mask))):
+                to[at] |= UNSUPERVISED * (mask[at] == 0)
+
+
+@kernel
+def withdraw(
+    pieces: np.ndarray,
+    shard_starts: np.ndarray,
+    withdrawn: np.ndarray,
+    rows: np.ndarray,
+    tokens: np.ndarray,
+    flags: np.ndarray,
+) -> None:
+    """`withdrawn` is int64[3, documents]: first tokens in ascending order, ends, and the rows from which they apply."""
+    starts, ends, first_rows = withdrawn[0], withdrawn[1], withdrawn[2]
+    for piece in pieces:
+        first = shard_starts[piece[SHARD]] + piece[OFFSET]
+        end, document = first + piece[COUNT], _last_up_to(starts, first)
+        while document < len(starts) and starts[document] < end:
+            if rows[piece[ROW]] >= first_rows[document]:
+                for token in range(max(starts[document], first), min(ends[document], end)):
+                    tokens[piece[ROW], piece[COLUMN] + token - first] = 0
+                    flags[piece[ROW], piece[COLUMN] + token - first] |= PADDING
+            document += 1

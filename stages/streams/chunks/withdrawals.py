@@ -1,0 +1,52 @@
+"""From lists of ids to the tokens of the documents that have them. It costs one pass over the ids of a source."""
+
+import codecs
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from stages.errors import InputError
+from stages.files.inputs import InputFile, RemoteFile
+from stages.stage import Executor
+from stages.store.shards import Shard, shards_of
+from stages.store.views import Tokens
+
+_SHARDS_PER_TASK = 64
+
+
+def read_ids(file: InputFile) -> set[str]:
+    """One id a line. Blank lines and the space around an id do not count."""
+    with tempfile.TemporaryDirectory() as folder:
+        local = file.fetch(Path(folder, "ids")) if isinstance(file, RemoteFile) else file
+        data = local.path.read_bytes()
+        local.check_unchanged()
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{file.name} is not UTF-8 text.\nGive `withdraw` a plain file with one id a line.") from None
+    return {line.strip(" \t") for line in text.replace("\r", "\n").split("\n")} - {""}
+
+
+@dataclass(frozen=True)
+class _Search:
+    shards: Sequence[Shard]
+    ids: Mapping[str, int]
+
+    def __call__(self) -> list[tuple[str, int, int]]:
+        found = []
+        for shard in self.shards:
+            ids = [id.strip(" \t") for id in shard.id_spans().strings()]
+            if listed := [document for document, id in enumerate(ids) if id in self.ids]:
+                bounds = shard.offsets()[shard.document_bounds()].astype(np.int64) + shard.first_token
+                found += [(ids[document], *bounds[document : document + 2].tolist()) for document in listed]
+        return found
+
+
+def documents_with_ids(tokens: Tokens, ids: Mapping[str, int], executor: Executor) -> list[tuple[str, int, int]]:
+    """The id, first token and end of each training document that has one of the ids, in the source's order."""
+    shards = [shard for shard in shards_of(tokens) if not shard.validation]
+    tasks = (_Search(shards[at : at + _SHARDS_PER_TASK], ids) for at in range(0, len(shards), _SHARDS_PER_TASK))
+    return [document for found in executor.map(_Search.__call__, tasks) for document in found]
