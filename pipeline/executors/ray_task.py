@@ -39,7 +39,7 @@ def run_task(source: str, marker: str, call: bytes) -> bytes | str:
         _accepted.add(source)
     if not os.path.exists(marker):
         return (
-            f"{worker} cannot see {Path(marker).parents[1]}.\n"
+            f"{worker} cannot see {Path(marker).parents[2]}.\n"
             "Put the project on a file system that every node mounts at the same path, and can write to."
         )
     try:

@@ -36,7 +36,7 @@ def test_a_build_equals_one_from_local_copies(s3, project, tmp_path, monkeypatch
     move_to(s3, remote)
     digests = [cli(root, "prepare", "main", "--json").json["digest"] for root in (project, remote)]
     assert digests[0] == digests[1] and published(project) == published(remote)
-    assert not list(remote.glob("artifacts/tmp/*"))
+    assert not list(remote.glob("artifacts/.epochmap/tmp/*"))
     cli(remote, "verify")
 
 

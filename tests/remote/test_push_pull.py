@@ -65,7 +65,7 @@ def test_a_machine_with_only_the_repository_pulls_and_reads(depot, built, other)
     assert objects(url, files) == distinct
 
     assert cli(other, "pull", url, "--json").json["files"] == len(distinct)
-    assert published(other) == published(built) and not (other / "artifacts/incoming").exists()
+    assert published(other) == published(built) and not (other / "artifacts/.epochmap/incoming").exists()
     cli(other, "verify", "--quick")
     here, there = (pipeline.open_arm("main", root=root).batches(8)[3] for root in (built, other))
     assert np.array_equal(here["input_ids"], there["input_ids"])
@@ -151,8 +151,8 @@ def test_push_sends_no_file_that_fails_its_pin(depot, built, large, tmp_path, si
 
 def test_a_bad_part_from_an_earlier_pull_is_fetched_again(built, other, tmp_path):
     cli(built, "push", tmp_path / "depot")
-    (other / "artifacts/incoming").mkdir(parents=True)
-    (other / "artifacts/incoming" / sha256(first(built, "shards/*/tokens.npy"))).write_bytes(b"other bytes")
+    (other / "artifacts/.epochmap/incoming").mkdir(parents=True)
+    (other / "artifacts/.epochmap/incoming" / sha256(first(built, "shards/*/tokens.npy"))).write_bytes(b"other bytes")
     cli(other, "pull", tmp_path / "depot")
     assert published(other) == published(built)
 
@@ -202,7 +202,7 @@ def test_a_server_that_dies_in_mid_transfer(s3, large, tmp_path):
     with pytest.raises(InputError, match="run the command again"):
         pull(Project(other), s3.url, observer=When("pulling", 9 * MIB, s3.server.kill))
     assert not published(other)
-    assert (other / "artifacts/incoming" / sha256(tokens)).stat().st_size == 16 * MIB
+    assert (other / "artifacts/.epochmap/incoming" / sha256(tokens)).stat().st_size == 16 * MIB
 
     # The rest comes from a copy whose start is of no use, which shows that only the rest is fetched.
     depot = tmp_path / "depot"
