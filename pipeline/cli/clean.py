@@ -26,6 +26,9 @@ def clean(
         say(f"{size(removal.bytes):>8}  {removal.path}  ({_REASONS[removal.kind]})")
     if more := len(largest[_MOST_SHOWN:]):
         say(f"and {more:,} smaller ones")
+    for other in cleaned.shared_with:
+        unseen = f" It cannot be seen from here: if it is gone, delete {other.record}." if other.record else ""
+        say(f"Kept what the project {other.root} needs, which shares this folder.{unseen}")
     if not largest:
         say("There is nothing to remove.")
     elif dry_run:

@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stages.errors import InputError
@@ -14,6 +14,7 @@ from stages.store.file_lock import file_lock
 from stages.store.views import MANIFEST
 
 _UNFINISHED = ".unfinished-export"
+_DRAFT, _LOCK = "epochmap-draft", "epochmap-draft.lock"  # all that it holds
 
 
 def _is_free(out: Path) -> bool:
@@ -32,17 +33,24 @@ def check_free(out: Path) -> None:
 
 
 @contextmanager
-def _claimed(draft: Path, out: Path) -> Iterator[None]:
-    """Keep other exports out of the draft, and clear away what a killed one left there."""
-    draft.mkdir(parents=True, exist_ok=True)
-    with file_lock(draft, InputError(f"Another export is writing to {out}.\nWait for it, or name another folder.")):
-        for path in draft.iterdir():
-            path.unlink()
-        try:
-            yield
-        except BaseException:
-            shutil.rmtree(draft, ignore_errors=True)
-            raise
+def _claimed(hidden: Path, out: Path) -> Iterator[Path]:
+    """Yields an empty draft in the hidden folder. It keeps other exports out, and clears away a killed one's draft."""
+    if hidden.is_symlink() or (hidden.exists() and not set(os.listdir(hidden)) <= {_DRAFT, _LOCK}):
+        raise InputError(f"{hidden} is in the way, and an export overwrites nothing.\nMove it, or name another folder.")
+    hidden.mkdir(parents=True, exist_ok=True)
+    busy = InputError(f"Another export is writing to {out}.\nWait for it, or name another folder.")
+    try:
+        with file_lock(hidden / _LOCK, busy):
+            try:
+                shutil.rmtree(hidden / _DRAFT, ignore_errors=True)
+                (hidden / _DRAFT).mkdir()
+                yield hidden / _DRAFT
+            finally:
+                shutil.rmtree(hidden / _DRAFT, ignore_errors=True)
+                (hidden / _LOCK).unlink(missing_ok=True)
+    finally:
+        with suppress(OSError):
+            hidden.rmdir()
 
 
 @contextmanager
@@ -53,15 +61,14 @@ def filling(out: Path) -> Iterator[Path]:
     and its manifest comes last.
     """
     existed = out.is_dir()
-    draft = out / _UNFINISHED if existed else out.with_name(f".{out.name}{_UNFINISHED}")
-    with _claimed(draft, out):
+    hidden = out / _UNFINISHED if existed else out.with_name(f".{out.name}{_UNFINISHED}")
+    with _claimed(hidden, out) as draft:
         yield draft
         check_free(out)
         sync_folder(draft)
         if existed:
             for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
                 path.rename(out / path.name)
-            draft.rmdir()
         else:
             draft.rename(out)
-        sync_folder(draft.parent)
+        sync_folder(hidden.parent)

@@ -75,7 +75,10 @@ class _Version(msgspec.Struct):
 
 
 def read_lock_file(path: Path) -> Lock:
-    data = path.read_bytes()
+    return decode_lock(path.read_bytes(), str(path))
+
+
+def decode_lock(data: bytes, path: str) -> Lock:
     try:
         format = msgspec.json.decode(data, type=_Version).format
         if format > FORMAT:

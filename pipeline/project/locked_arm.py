@@ -12,6 +12,7 @@ from pipeline.project.folder import Project
 from pipeline.project.inputs import read_input_list
 from pipeline.project.kind import ArmKind, kind_of
 from pipeline.project.lock import Lock, read_lock
+from pipeline.project.sharing import register
 from pipeline.recipe.declared import Declared
 from stages.errors import InputError
 
@@ -66,6 +67,7 @@ def open_locked(project: Project, name: str, observer: Observer = SILENT) -> Loc
     lock = require_lock(project, name)
     if changes := recipe_changes(lock, declared):
         raise LockMismatchError(name, changes)
+    register(project)
     digests = DigestCache(project.store, observer=observer)
     artifacts, findings = check_artifacts(project, lock, digests)
     digests.save()

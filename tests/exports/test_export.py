@@ -224,7 +224,7 @@ def test_a_failed_or_killed_export_shows_nothing(built, tmp_path, monkeypatch, e
         with pytest.raises(InputError, match="Another export"), folder.filling(out):
             pass
         raise KeyboardInterrupt
-    draft.mkdir()  # as a kill would have left it
+    draft.mkdir(parents=True)  # as a kill would have left it
     (draft / "web-00000.bin").write_bytes(b"stale!")
     manifest = export(built, "main", "uint16", out)
     assert manifest["files"]["web-00000.bin"]["size"] == 2 * manifest["sources"]["web"]["tokens"]

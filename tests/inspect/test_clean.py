@@ -25,10 +25,10 @@ def test_it_leaves_just_what_a_fresh_build_would_make(built, tmp_path):
     write_jsonl(built / "data/web-1.jsonl", web_records(9, 100))
     cli(built, "prepare", "--all", "--update")
     open_arm("main", built).batches(4, layout="packed")
-    put(built / "artifacts/tmp/0123456789abcdef/tokens.npy")
-    put(built / "artifacts/incoming" / ("c" * 64))
-    put(built / "artifacts/scratch/tmpkilled/windows/file")
-    put(built / "artifacts/scratch/tmpkilled" / IN_USE).write_text("")
+    put(built / "artifacts/.epochmap/tmp/0123456789abcdef/tokens.npy")
+    put(built / "artifacts/.epochmap/incoming" / ("c" * 64))
+    put(built / "artifacts/.epochmap/scratch/verify-abcd1234/windows/file")
+    put(built / "artifacts/.epochmap/scratch/verify-abcd1234" / IN_USE).write_text("")
     os.utime(put(built / "artifacts/.digests.json.0123abcd.tmp"), (0, 0))
 
     before = files(built)
@@ -73,7 +73,7 @@ def test_it_neither_waits_for_a_build_nor_harms_it(built):
 
 def test_it_spares_a_verify_in_progress(built):
     with scratch_store(Project(built).store) as scratch:
-        (scratch.root.parent / "tmpstarting").mkdir()
+        (scratch.root.parent / "verify-starting").mkdir()
         put(scratch.root / "windows/file")
         assert cli(built, "clean", "--json").json["removed"] == []
 

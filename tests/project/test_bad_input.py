@@ -68,7 +68,7 @@ def test_a_wrong_recipe_exits_2_with_the_cause(project, old, new, said):
     assert said in result.err
     assert said in result.json["error"]
     assert not (project / "manifests/locks").exists()
-    assert not list(project.glob("artifacts/epochs/*")) + list(project.glob("artifacts/tmp/*"))
+    assert not list(project.glob("artifacts/epochs/*")) + list(project.glob("artifacts/.epochmap/tmp/*"))
     if (old, new, said) in BEFORE_READING:
         assert snapshot(project, "artifacts") == {}
 
