@@ -1,12 +1,12 @@
-"""`clean`: remove the artifacts that no lock needs, and what killed commands left.
+"""`clean`: remove the artifacts that no lock needs, in any project that uses the store, and what killed commands left.
 
-It reads locks and manifests, hashes nothing, and holds the build lock throughout.
+It removes only what it can prove to be ours, and follows no link. It reads locks and manifests, hashes no artifact,
+and holds the build lock throughout.
 """
 
 import contextlib
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,21 +15,23 @@ from typing import Literal
 import msgspec
 
 from pipeline.build.exclusive import BUILD_LOCK
-from pipeline.build.scratch import IN_USE, scratch_root
-from pipeline.project.disk_use import LAYOUTS, Needs, bytes_under
+from pipeline.build.scratch import IN_USE, SCRATCH
+from pipeline.project.digest_cache import DigestCache
+from pipeline.project.disk_use import Needs, bytes_under
 from pipeline.project.folder import Project
-from pipeline.project.lock import read_lock_file
+from pipeline.project.lock import decode_lock, read_lock_file
+from pipeline.project.sharing import Sharer, register, sharers
 from pipeline.recipe.globs import AbsentError, expand, match
 from stages.errors import InputError
 from stages.stage import STAGES
-from stages.store.artifacts import Store
-from stages.store.durable import replace_file
+from stages.store.artifacts import CACHES, DRAFT, KEY, Store, entries, remove
 from stages.store.file_lock import file_lock
 
 Kind = Literal["unlocked", "leftover"]
 
-_KEY = re.compile(r"[0-9a-f]{32}(-\d+)?|[0-9a-f]{64}")
-_SETTLED_SECONDS = 60  # something younger may belong to a command that is just starting
+_UNSAVED_DIGESTS = re.compile(r"\.digests\.json\.[0-9a-f]{8}\.tmp")
+_STARTING_SECONDS = 60  # something younger may belong to a command that is just starting
+_RUNNING_SECONDS = 24 * 3600  # on a mount without locks, something younger may belong to a running command
 
 
 class Removal(msgspec.Struct):
@@ -38,22 +40,27 @@ class Removal(msgspec.Struct):
     bytes: int
 
 
+class SharedWith(msgspec.Struct):
+    root: str
+    record: str | None  # for a project that cannot be seen from here, the file that says what it needs
+
+
 class Cleaned(msgspec.Struct):
     dry_run: bool
     removed: list[Removal]
     bytes: int
+    shared_with: list[SharedWith] = []
 
 
-def _needed(project: Project) -> set[Path]:
-    needs, folders = Needs(project), set()
-    for arm in project.locked_arms():
-        try:
-            folders |= needs.of(read_lock_file(project.lock_path(arm)))
-        except (InputError, OSError) as error:
-            raise InputError(
-                f"Nothing was removed, since a lock cannot be read to see what it needs.\n{error}"
-            ) from None
-    return folders
+def _needed(project: Project) -> tuple[set[Path], list[Sharer]]:
+    try:
+        others = sharers(project)
+        locks = [read_lock_file(project.lock_path(arm)) for arm in project.locked_arms()]
+        locks += [decode_lock(data, name) for other in others for name, data in other.locks.items()]
+    except (InputError, OSError) as error:
+        raise InputError(f"Nothing was removed, since a lock cannot be read to see what it needs.\n{error}") from None
+    used = {project.store.root / folder for other in others for folder in other.folders}
+    return used.union(*map(Needs(project).of, locks)), others
 
 
 def _inputs_and_their_folders(project: Project) -> set[Path]:
@@ -70,19 +77,18 @@ def _inputs_and_their_folders(project: Project) -> set[Path]:
     return places | {parent for place in places for parent in place.parents}
 
 
-def _children(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.is_symlink()) if folder.is_dir() else []
-
-
-def _is_settled(path: Path) -> bool:
-    return time.time() - path.stat().st_mtime > _SETTLED_SECONDS
+def _is_older(path: Path, seconds: float) -> bool:
+    try:
+        return time.time() - path.stat().st_mtime > seconds
+    except FileNotFoundError:
+        return False
 
 
 def _is_abandoned(scratch: Path) -> bool:
     """Whether the `verify` that made this folder has died."""
     try:
         names = os.listdir(scratch)
-        if set(names) <= {IN_USE} and not _is_settled(scratch):
+        if set(names) <= {IN_USE} and not _is_older(scratch, _STARTING_SECONDS):
             return False
         if IN_USE in names:
             with file_lock(scratch / IN_USE, BlockingIOError()):
@@ -92,42 +98,19 @@ def _is_abandoned(scratch: Path) -> bool:
     return True
 
 
-def _candidates(store: Store, needed: set[Path]) -> Iterator[tuple[Path, Kind]]:
-    for stage in (LAYOUTS, *reversed(STAGES), "shards"):  # an artifact goes before those that it reads
-        for folder in _children(store.root / stage):
-            if _KEY.fullmatch(folder.name) and folder.is_dir() and folder not in needed:
-                yield folder, "unlocked"
-    for draft in _children(store.tmp):
-        yield draft, "leftover"
-    for download in _children(store.incoming):  # a live `pull` would hold the build lock
-        if _KEY.fullmatch(download.name):
-            yield download, "leftover"
-    for scratch in _children(scratch_root(store)):
-        if scratch.name.startswith("tmp") and _is_abandoned(scratch):
-            yield scratch, "leftover"
-    for file in store.root.glob(".digests.json.*.tmp"):
-        with contextlib.suppress(FileNotFoundError):
-            if _is_settled(file):
-                yield file, "leftover"
-
-
-def _remove(store: Store, path: Path, kind: Kind) -> None:
-    if kind == "unlocked":
-        store.discard(path)
-    elif path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink()
-
-
-def _forget_removed_files(store: Store) -> None:
-    file = store.root / "digests.json"
-    with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):  # it only saves time
-        known = msgspec.json.decode(file.read_bytes(), type=dict[str, msgspec.Raw])
-        ours = f"{store.root}{os.sep}"
-        kept = {path: entry for path, entry in known.items() if not path.startswith(ours) or os.path.exists(path)}
-        if len(kept) < len(known):
-            replace_file(file, msgspec.json.encode(kept))
+def _candidates(store: Store, needed: set[Path]) -> Iterator[tuple[Path, Kind, int]]:
+    """Each with its bytes."""
+    for stage in (*CACHES, *reversed(STAGES), "shards"):  # an artifact goes before those that it reads
+        for folder in entries(store.root / stage, KEY):
+            if folder not in needed and (files := store.own_files(folder)):
+                yield folder, "unlocked", sum(map(bytes_under, files))
+    for path in (
+        *entries(store.tmp, DRAFT),
+        *entries(store.incoming, KEY),  # a live `pull` would hold the build lock
+        *filter(_is_abandoned, entries(store.scratch, SCRATCH)),
+        *(file for file in entries(store.root, _UNSAVED_DIGESTS) if _is_older(file, _STARTING_SECONDS)),
+    ):
+        yield path, "leftover", bytes_under(path)
 
 
 def clean(project: Project, *, dry_run: bool = False) -> Cleaned:
@@ -136,13 +119,16 @@ def clean(project: Project, *, dry_run: bool = False) -> Cleaned:
         return Cleaned(dry_run, [], 0)
     removed = []
     busy = "A build is in progress in this project, so nothing was removed.\nRun `pipeline clean` when it has ended."
-    # Not `exclusive`, which would wait, and would clear `tmp/` even in a dry run.
-    with file_lock(store.root / BUILD_LOCK, InputError(busy)):
-        for path, kind in list(_candidates(store, _needed(project))):
-            if path.resolve() not in inputs:
-                removed.append(Removal(project.relative(path), kind, bytes_under(path)))
+    # Not `exclusive`, which would wait, and would clear the drafts even in a dry run.
+    with file_lock(store.root / BUILD_LOCK, InputError(busy)) as held:
+        register(project)
+        needed, others = _needed(project)
+        for path, kind, size in list(_candidates(store, needed)):
+            if path.resolve() not in inputs and (held or _is_older(path, _RUNNING_SECONDS)):
+                removed.append(Removal(project.relative(path), kind, size))
                 if not dry_run:
-                    _remove(store, path, kind)
+                    store.discard(path) if kind == "unlocked" else remove(path)
         if not dry_run:
-            _forget_removed_files(store)
-    return Cleaned(dry_run, removed, sum(removal.bytes for removal in removed))
+            DigestCache(store, trust=False).save(prune=True)
+    shared = [SharedWith(str(other.root), other.record and project.relative(other.record)) for other in others]
+    return Cleaned(dry_run, removed, sum(removal.bytes for removal in removed), shared)

@@ -20,6 +20,7 @@ from pipeline.project.folder import Project
 from pipeline.project.inputs import Inputs, find_inputs
 from pipeline.project.lock import DamagedLockError, Lock, read_lock, write_input_lists, write_lock
 from pipeline.project.locked_arm import LockedArm, open_locked
+from pipeline.project.sharing import register
 from pipeline.recipe.declared import Declared
 from pipeline.recipe.globs import AbsentError
 from stages.errors import PipelineError
@@ -94,6 +95,7 @@ class _Preparer:
         write_input_lists(self.project, inputs)
         if lock is None:
             write_lock(self.project, arm.lock, old)
+            register(self.project)
         return replace(prepared, wrote_lock=lock is None and old != arm.lock)
 
     def _replaced_lock(self, arm: str) -> Lock | None:
@@ -116,6 +118,7 @@ def prepare(
     preparer = _Preparer(project, engine or Engine(), observer, update)
     try:
         with preparer.resources:
+            register(project)
             with preloading(update or not project.store.root.exists()):
                 inputs = [find_inputs(project, declared, preparer.digests) for declared in arms]
             locks = [preparer.binding_lock(*pair) for pair in zip(arms, inputs, strict=True)]

@@ -3,12 +3,16 @@
 A file's *stamp* is its size, inode, mtime and ctime; that of an object behind a URL is its size and ETag. As in git, a
 digest is trusted while the stamp is unchanged, so a known file costs one `stat`. `verify` trusts no stamp, but saves
 what it finds, so that the next `prepare` also knows of damage that left the stamp as it was.
+
+The cache is `artifacts/digests.json`. Where that cannot be written, what is learned goes to `~/.cache/epochmap/`.
 """
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
 
 Known = dict[str, tuple[str, Pin]]  # by path or digest of a URL: a stamp, and the pin that went with it
 _BATCH_BYTES = 1 << 22
+_IN_STORE = re.compile(r"(.*)/artifacts/(\w+/[0-9a-f]{32}[-\w]*)/([^/]+)", re.DOTALL)  # project, `STAGE/KEY`, file
 
 
 def _is_settled(stamp: str) -> bool:
@@ -56,22 +61,53 @@ def _size(stamp: str) -> int:
     return int(stamp.partition(":")[0])
 
 
+def _read(file: Path) -> Known | None:
+    """None if the file is there and is no cache of ours."""
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=Known)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
+
+
 class DigestCache:
     def __init__(self, store: Store, *, trust: bool = True, observer: Observer = SILENT) -> None:
-        self._file = store.root / "digests.json"
+        self._store = store
         self._observer = observer
-        self._known = self._read() if trust else {}
+        self._known = self._load()[1] if trust else {}
         self._learned: Known = {}
         self._expected: list[Path] = []
         self.hashed_files = self.hashed_bytes = 0
         # What each glob on a URL gave, so that a command with many arms asks once.
         self.listings: dict[str, dict[str, Listed] | InputError] = {}
 
-    def _read(self) -> Known:
-        try:
-            return msgspec.json.decode(self._file.read_bytes(), type=Known)
-        except (OSError, ValueError, msgspec.DecodeError):
-            return {}
+    def _load(self) -> tuple[Path, Known]:
+        """The file to save to, and all that is known."""
+        file = self._store.root / "digests.json"
+        known = _read(file)
+        if known is not None and (os.access(file.parent, os.W_OK) or not file.parent.is_dir()):
+            return file, known
+        home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+        file = home / "epochmap" / f"digests-{digest_of(os.fsencode(self._store.root))[:32]}.json"
+        return file, (known or {}) | (_read(file) or {})
+
+    @cached_property
+    def _artifact_pins(self) -> dict[tuple[str, str, str], Pin]:
+        matches = ((_IN_STORE.fullmatch(path), entry) for path, entry in self._known.items())
+        return {(match[2], match[3], stamp): pin for match, (stamp, pin) in matches if match}
+
+    def _known_at_another_path(self, path: Path, stamp: str) -> Pin | None:
+        """The same file of the same artifact, as seen through another link or mount."""
+        match = _IN_STORE.fullmatch(os.fspath(path))
+        return self._artifact_pins.get((match[2], match[3], stamp)) if match else None
+
+    def folders_by_project(self) -> dict[Path, set[str]]:
+        """By the root of each project that has used the store, the `STAGE/KEY` of all that it made or checked."""
+        folders: dict[str, set[str]] = {}
+        for match in filter(None, map(_IN_STORE.fullmatch, self._known)):
+            folders.setdefault(match[1], set()).add(match[2])
+        return {Path(root or "/"): used for root, used in folders.items()}
 
     def expect(self, paths: Iterable[Path]) -> None:
         """Hash these together with the next files that are asked for, so that no core idles beside one large file."""
@@ -92,6 +128,9 @@ class DigestCache:
             known = self._known.get(os.fspath(path))
             if known and known[0] == stamp:
                 found[path] = known
+            elif pin := self._known_at_another_path(path, stamp):
+                found[path] = stamp, pin
+                self._learn(path, stamp, pin)
             else:
                 unknown[path] = stamp
         if unknown:
@@ -140,9 +179,14 @@ class DigestCache:
         if self._known.get(os.fspath(path)) != (stamp, pin):
             self._known[os.fspath(path)] = self._learned[os.fspath(path)] = stamp, pin
 
-    def save(self) -> None:
-        """The cache only saves time, so a missing or read-only folder is no error."""
-        if self._learned and self._file.parent.is_dir():
+    def save(self, *, prune: bool = False) -> None:
+        """`prune` forgets the artifacts that are gone. The cache only saves time, so no failure here is an error."""
+        if (self._learned or prune) and self._store.root.is_dir():
+            file, stored = self._load()
+            known, ours = stored | self._learned, f"{self._store.root}{os.sep}"
+            if prune:
+                known = {path: it for path, it in known.items() if not path.startswith(ours) or os.path.exists(path)}
             with contextlib.suppress(OSError, UnicodeError):
-                replace_file(self._file, msgspec.json.encode(self._read() | self._learned))
+                if known != stored:
+                    replace_file(file, msgspec.json.encode(known))
             self._learned = {}

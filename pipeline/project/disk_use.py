@@ -8,9 +8,8 @@ from pathlib import Path
 from pipeline.project.folder import Project
 from pipeline.project.inputs import read_input_list
 from pipeline.project.lock import Lock
+from stages.store.artifacts import CACHES
 from stages.store.manifests import TokensManifest
-
-LAYOUTS = "layouts"
 
 
 def bytes_under(path: Path) -> int:
@@ -45,7 +44,7 @@ class Needs:
     def of(self, lock: Lock) -> set[Path]:
         """The folders that the lock needs, whether they exist or not."""
         store = self._project.store
-        folders = {store.folder(LAYOUTS, lock.digest)}
+        folders = {store.folder(cache, lock.digest) for cache in CACHES}
         for stage in lock.stages:
             folders.add(store.folder(stage.stage, stage.key))
             if stage.stage != "tokens":

@@ -1,7 +1,7 @@
 """`pull`: download the artifacts that locks pin. Every byte is hashed, so the object store need not be trusted.
 
-Downloads gather in `artifacts/incoming/`, by digest, where a later run resumes them. An artifact is published as soon
-as all its files have arrived, and shards before the stages that list them.
+Downloads gather in `artifacts/.epochmap/incoming/`, by digest, where a later run resumes them. An artifact is published
+once all its files have arrived, and shards before the stages that list them.
 """
 
 import hashlib
@@ -9,6 +9,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from pipeline.project.artifacts import describe
 from pipeline.project.digest_cache import DigestCache
 from pipeline.project.folder import Project
 from pipeline.project.lock import Lock, LockedStage
+from pipeline.project.sharing import register
 from pipeline.transfer.contents import Moved, chosen_locks, safe_files
 from pipeline.transfer.object_store import ObjectStore, open_object_store
 from stages.errors import InputError, MismatchError
@@ -165,7 +167,8 @@ def pull(
     with exclusive(project.store, observer):
         digests = DigestCache(project.store, observer=observer)
         puller = _Puller(project, objects, digests, observer, workers)
-        puller.incoming.mkdir(exist_ok=True)
+        register(project)
+        puller.incoming.mkdir(parents=True, exist_ok=True)
         try:
             pins = puller.pinned_files(locks)
             wanted = set(digests.differing(pins))
@@ -176,7 +179,10 @@ def pull(
             puller.fetch(pins, wanted)
         finally:
             digests.save()
-        shutil.rmtree(puller.incoming)
+        for pin in set(pins.values()):  # the rest may be wanted by the next pull, and `clean` removes it
+            (puller.incoming / pin.sha256).unlink(missing_ok=True)
+        with suppress(OSError):
+            puller.incoming.rmdir()
     moved = {pins[path] for path in wanted}
     repaired, skipped = {pins[path] for path in wanted if path.parent in damaged}, set(pins.values()) - moved
     moved_bytes, skipped_bytes = (sum(pin.size for pin in group) for group in (moved, skipped))

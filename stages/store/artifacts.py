@@ -1,4 +1,7 @@
-"""The folder of artifacts. Each is written in `tmp/`, synced, and then renamed to `STAGE/KEY`. Light to import.
+"""The folder of artifacts. Each is written as a draft, synced, and then renamed to `STAGE/KEY`. Light to import.
+
+The folder may be a link to a disk that holds a user's own files, under any name. So unfinished work stays in
+`.epochmap/`, and elsewhere a file is removed only if a valid manifest lists it or its own seal proves it ours.
 
 A cluster runs a task again when its node seems dead, and the first run may still be going. So two runs never write to
 the same file, and the one that comes second changes nothing.
@@ -6,7 +9,9 @@ the same file, and the one that comes second changes nothing.
 
 import errno
 import filecmp
+import hashlib
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -15,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stages.errors import InputError
 from stages.store.durable import sync_folder, write_synced
 from stages.store.manifests import Manifest, decode_manifest, encode_manifest
 from stages.store.pins import Pin, pin_bytes
@@ -25,6 +31,31 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
     from stages.store.npy import ArrayWriter
+
+
+PRIVATE = ".epochmap"
+# Folders of `KEY/FILE` that only save time. Each file ends in the SHA-256 of its folder's name and its other bytes.
+CACHES = ("layouts",)
+KEY = re.compile(r"[0-9a-f]{32}(-\w+)?|[0-9a-f]{64}")
+DRAFT = re.compile(r"[0-9a-f]{16}(\.\w+)?")  # with a suffix: a task's files beside its draft
+_MOST_CACHE_BYTES = 1 << 28
+
+
+def entries(folder: Path, name: re.Pattern[str]) -> list[Path]:
+    """What in a folder has such a name. No link is listed or followed."""
+    if folder.is_symlink() or not folder.is_dir():
+        return []
+    return sorted(path for path in folder.iterdir() if name.fullmatch(path.name) and not path.is_symlink())
+
+
+def remove(path: Path) -> None:
+    """A file or a whole folder, which the caller knows to be ours."""
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def _is_sealed(file: Path) -> bool:
+    data = file.read_bytes() if file.stat().st_size <= _MOST_CACHE_BYTES else b""
+    return data[-32:] == hashlib.sha256(file.parent.name.encode() + data[:-32]).digest()
 
 
 @dataclass(frozen=True)
@@ -67,11 +98,6 @@ class Draft:
         return pin_bytes(data)
 
 
-def _holds_the_same(folder: Path, draft: Draft) -> bool:
-    names = [path.name for path in draft.folder.iterdir()]
-    return filecmp.cmpfiles(draft.folder, folder, names, shallow=False)[0] == names
-
-
 @dataclass(frozen=True)
 class Store:
     root: Path
@@ -79,12 +105,22 @@ class Store:
 
     @property
     def tmp(self) -> Path:
-        return self.root / "tmp"
+        return self.root / PRIVATE / "tmp"
 
     @property
     def incoming(self) -> Path:
         """Where `pull` gathers its downloads."""
-        return self.root / "incoming"
+        return self.root / PRIVATE / "incoming"
+
+    @property
+    def scratch(self) -> Path:
+        """Where `verify` rebuilds."""
+        return self.root / PRIVATE / "scratch"
+
+    @property
+    def projects(self) -> Path:
+        """Where projects that share the store record what they need."""
+        return self.root / PRIVATE / "projects"
 
     def folder(self, stage: str, key: str) -> Path:
         return self.root / stage / key
@@ -98,7 +134,7 @@ class Store:
         folder = self.folder(stage, key)
         try:
             data = (folder / MANIFEST).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
         pin = pin_bytes(data)
         if sha256 not in (None, pin.sha256):
@@ -116,33 +152,63 @@ class Store:
             shutil.rmtree(folder, ignore_errors=True)
 
     def publish(self, draft: Draft, stage: str, key: str) -> Path:
-        """Move a sealed draft into place. An equal artifact there stays, as it may be in use. Any other is replaced."""
+        """Move a sealed draft into place, or mend the artifact that is there."""
         folder = self.folder(stage, key)
         sync_folder(draft.folder)
         folder.parent.mkdir(exist_ok=True)
-        while True:
-            try:
-                draft.folder.rename(folder)
-                break
-            except OSError as error:
-                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
-                    raise
-            if _holds_the_same(folder, draft):
-                break
-            self.discard(folder)
+        try:
+            draft.folder.rename(folder)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+                raise
+            self._mend(folder, draft)
         sync_folder(folder.parent)
         return folder
 
+    def _mend(self, folder: Path, draft: Draft) -> None:
+        """Replace the files that differ, the manifest last. Equal ones may be in use, and any others are not ours."""
+        names = sorted(os.listdir(draft.folder), key=lambda name: name == MANIFEST)
+        equal = filecmp.cmpfiles(draft.folder, folder, names, shallow=False)[0]
+        if equal == names:
+            return
+        if folder.is_symlink() and self.rehearsal:  # `verify --sample` made that link
+            folder.unlink()
+            folder.mkdir()
+            equal = []
+        elif folder.is_symlink() or not folder.is_dir():
+            raise InputError(f"{folder} is a link or a file, and an artifact must be built there.\nMove it away.")
+        for name in names:
+            if name not in equal:
+                (draft.folder / name).replace(folder / name)
+        sync_folder(folder)
+
+    def own_files(self, folder: Path) -> list[Path]:
+        """Those files of a folder `STAGE/KEY` that we can prove we made, the manifest last."""
+        try:
+            files = [] if folder.is_symlink() else [p for p in folder.iterdir() if p.is_file() and not p.is_symlink()]
+            if folder.parent.name in CACHES:
+                return list(filter(_is_sealed, files))
+            artifact = self.read(folder.parent.name, folder.name)
+        except OSError:
+            return []
+        listed = [*artifact.manifest.files, MANIFEST] if artifact else []
+        return [folder / name for name in listed if folder / name in files]
+
     def discard(self, folder: Path) -> None:
-        """Remove an artifact in one step, so that a crash cannot leave a part of it."""
-        if os.path.lexists(folder):
-            with self.draft() as trash, suppress(FileNotFoundError):
+        """Remove an artifact, and leave any other file in its folder."""
+        own = self.own_files(folder)
+        if own and len(own) == len(os.listdir(folder)):
+            with self.draft() as trash, suppress(FileNotFoundError):  # in one step, so that a crash leaves no part
                 folder.rename(trash.folder / folder.name)
+            return
+        for file in own:
+            file.unlink()
 
     def clear_tmp(self) -> None:
         """Remove what killed builds left. A draft is renamed first, so that a task that outlived its build cannot
         publish what remains of it."""
-        for leftover in list(self.tmp.iterdir()) if self.tmp.is_dir() else ():
+        for leftover in entries(self.tmp, DRAFT):
             with suppress(OSError):
-                leftover.rename(self.tmp / secrets.token_hex(8))
-        shutil.rmtree(self.tmp, ignore_errors=True)
+                remove(leftover.rename(self.tmp / secrets.token_hex(8)))
+        with suppress(OSError):
+            self.tmp.rmdir()

@@ -1,18 +1,27 @@
 """Writing files so that neither a crash nor a power cut leaves half of one visible."""
 
+import errno
 import glob
 import os
 import secrets
 from contextlib import suppress
 from pathlib import Path
 
+# How mounts such as SMB, WSL's and many of FUSE say that they cannot sync a folder. A full or failing disk is not here.
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EBADF, errno.EACCES, errno.EPERM)
+
 
 def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+    """Make the names in a folder last, where the mount can."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
 
 
 def write_synced(path: Path, data: bytes) -> None:

@@ -2,9 +2,11 @@
 
 import ctypes
 import errno
+import fcntl
 import itertools
 import os
 import shutil
+import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from stages.store.artifacts import Store
 from tests.faults.builds import (
     PIPELINE,
     Job,
@@ -93,6 +96,24 @@ def test_a_disk_that_says_it_is_full_only_when_synced(wide, clean, monkeypatch, 
         assert_disk_full(cli(wide, "prepare", "--all", status=None))
     assert_only_whole_artifacts(wide, clean)
     assert_resumes(wide, clean)
+
+
+def test_a_mount_that_can_neither_lock_nor_sync_a_folder(wide, clean, monkeypatch):
+    def flock(descriptor, operation):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    def fsync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    monkeypatch.setattr(os, "fsync", fsync)
+    with Store(wide / "artifacts").draft() as rival:
+        assert "without file locks" in cli(wide, "prepare", "--all").err
+        cli(wide, "verify", "main")
+        cli(wide, "clean")
+        assert rival.folder.is_dir()
+    assert snapshot(wide) == clean
 
 
 def test_a_read_only_project(wide, clean):

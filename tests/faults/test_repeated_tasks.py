@@ -50,7 +50,7 @@ def test_a_task_of_an_earlier_build_cannot_publish_a_half_cleared_draft(tmp_path
     with store.draft() as draft:
         draft.write("tokens.npy", MAP)
         with monkeypatch.context() as patch:
-            patch.setattr(shutil, "rmtree", lambda folder, **_: next(folder.glob("*/tokens.npy")).unlink())
+            patch.setattr(shutil, "rmtree", lambda folder, **_: next(folder.glob("tokens.npy")).unlink())
             store.clear_tmp()
         with pytest.raises(FileNotFoundError):
             store.publish(draft, "shards", "key")
