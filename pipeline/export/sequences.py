@@ -28,9 +28,15 @@ class KeptShard:
         bounds = np.append(0, np.cumsum(self.kept > 0))[self.shard.document_bounds()]
         return bounds[1:][np.diff(bounds) > 0]
 
-    def tokens(self) -> np.ndarray:
+    def tokens(self) -> Iterator[tuple[int, np.ndarray]]:
+        """The kept tokens of each part of an input file, with that file's number."""
         stretches = np.column_stack([self.kept, self.whole - self.kept]).ravel()
-        return self.shard.tokens()[np.repeat(np.tile([True, False], len(self.kept)), stretches)]
+        tokens = self.shard.tokens()[np.repeat(np.tile([True, False], len(self.kept)), stretches)]
+        by_document = np.diff(np.append(0, np.cumsum(self.kept))[self.shard.document_bounds()])
+        for input, count in self.shard.sum_by_part(by_document):
+            if count:
+                yield input, tokens[:count]
+            tokens = tokens[count:]
 
 
 @dataclass(frozen=True)
@@ -75,13 +81,13 @@ def kept_sources(job: Job, format: str) -> list[KeptSource]:
     ]
 
 
-def tokens_of(job: Job, sources: list[KeptSource], source: KeptSource) -> Iterator[tuple[Shard, np.ndarray]]:
-    """The kept tokens of one of the sources, shard by shard, with the job's progress through them all."""
+def tokens_of(job: Job, sources: list[KeptSource], source: KeptSource) -> Iterator[tuple[int, np.ndarray]]:
+    """The kept tokens of one of the sources, by input file and part, with the job's progress through them all."""
     sizes = [job.lookups.locked.lock.sources[other.name].counts["tokens"] for other in sources]
     before = sum(sizes[: sources.index(source)])
     for kept in source.shards():
         job.progress((before + kept.shard.first_token) / sum(sizes))
-        yield kept.shard, kept.tokens()
+        yield from kept.tokens()
 
 
 def order_note(job: Job) -> str:

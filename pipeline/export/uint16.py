@@ -16,7 +16,7 @@ def _numbered(job: Job, sources: list[KeptSource], source: KeptSource) -> Iterat
     """Runs of tokens, each with the number of the file that it belongs in."""
     runs = tokens_of(job, sources, source)
     if (numbers := job.lookups.raw_file_numbers(source.name)) is not None:
-        yield from ((numbers[shard.input], tokens) for shard, tokens in runs if shard.input in numbers)
+        yield from ((numbers[input], tokens) for input, tokens in runs if input in numbers)
         return
     # The remainder joins the last file, since alone it might be too short for a row.
     left, number, filled = sum(int(shard.kept.sum()) for shard in source.shards()), 0, 0

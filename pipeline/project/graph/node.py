@@ -30,7 +30,7 @@ class Supplies:
     tokenizer: "Tokenizer | None"
     artifacts: ArmArtifacts  # of all the nodes before it
     store: Store
-    finished_shards: Callable[[dict[str, InputFile]], dict[str, "ShardsByPart"]]
+    finished_shards: Callable[[dict[str, int]], dict[str, "ShardsByPart"]]
     locked: bool  # whether the build must match a lock
 
 
