@@ -6,7 +6,6 @@ from typing import Any
 
 from pipeline.observer import Observer
 from pipeline.project.digest_cache import DigestCache
-from stages.files.inputs import InputFile
 from stages.store.artifacts import Store
 from stages.store.views import MANIFEST, Artifact
 from stages.tokenize.stage import ShardsByPart
@@ -24,7 +23,8 @@ class FinishedShards:
     locked: Artifact[Any] | None  # the locked `tokens` artifact, if it is here: a shard must then match its pin
     _reused: dict[str, set[str]] = field(default_factory=dict)  # shard keys by file key
 
-    def __call__(self, files: dict[str, InputFile]) -> dict[str, ShardsByPart]:
+    def __call__(self, files: dict[str, int]) -> dict[str, ShardsByPart]:
+        """`files` has the bytes of input by file key. A group of small files has one key."""
         entries = self.locked.manifest.shards if self.locked else []
         pinned = {entry.key: entry.files[MANIFEST].sha256 for entry in entries}
         keys = [key for key in self.store.keys("shards") if _file_key(key) in files]
@@ -38,7 +38,7 @@ class FinishedShards:
         for shard in shards:
             found[_file_key(shard.key)][shard.manifest.part] = shard
         self._reused = {key: {shard.key for shard in parts.values()} for key, parts in found.items()}
-        self._warn_of_small_disk(sum(file.pin.size for key, file in files.items() if not found[key]))
+        self._warn_of_small_disk(sum(size for key, size in files.items() if not found[key]))
         return found
 
     def discard_newer(self) -> None:
