@@ -5,9 +5,9 @@ token shard. `offsets.npy` has where each run starts when all are laid end to en
 manifest cuts that line into the shards that draws pick from, and those that the holdout is read from.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 
@@ -25,11 +25,6 @@ class StreamsRequest(Record, frozen=True, kw_only=True):
     max_tier: int | None = None  # None for a source that is only evaluated
 
 
-def _runs(shard: Shard, keep: np.ndarray) -> Ranges:
-    bounds = shard.offsets()[shard.document_bounds()].astype(np.int64) + shard.first_token
-    return Ranges.where(keep[shard.document_range], bounds)
-
-
 @dataclass
 class JoinStreams(Stage[StreamsManifest]):
     NAME = "streams"
@@ -44,23 +39,29 @@ class JoinStreams(Stage[StreamsManifest]):
 
     def build(self, work: Work) -> StreamsManifest:
         tiers, max_tier = self.tiers.by_document(), self.request.max_tier
-        files = [list(shards) for _, shards in groupby(shards_of(self.tokens), lambda shard: shard.input)]
+        shards = shards_of(self.tokens)
         runs = [Ranges(np.empty(0, np.int64), np.empty(0, np.int64))]
         length = 0
 
-        def lay_out(keep: np.ndarray, shards: list[Shard]) -> StreamShard:
+        def lay_out(keep: np.ndarray, shards: list[Shard]) -> list[StreamShard]:
+            """One for each input file of these shards."""
             nonlocal length
-            added = [_runs(shard, keep) for shard in shards]
-            runs.extend(added)
-            start, length = length, length + sum(run.count() for run in added)
-            return StreamShard(input=shards[0].input, start=start, tokens=length - start)
+            by_input: Counter[int] = Counter()
+            for shard in shards:
+                bounds = shard.offsets()[shard.document_bounds()].astype(np.int64) + shard.first_token
+                runs.append(Ranges.where(keep[shard.document_range], bounds))
+                for input, tokens in shard.sum_by_part(np.diff(bounds) * keep[shard.document_range]):
+                    by_input[input] += tokens
+            files = []
+            for input, tokens in by_input.items():
+                files.append(StreamShard(input=input, start=length, tokens=tokens))
+                length += tokens
+            return files
 
         training = []
         if max_tier is not None:
-            kept = tiers <= max_tier
-            training = [lay_out(kept, shards) for shards in files if not shards[0].validation]
-        held_out = tiers == VALIDATION
-        validation = [shard for shards in files if (shard := lay_out(held_out, shards)).tokens]
+            training = lay_out(tiers <= max_tier, [shard for shard in shards if not shard.validation])
+        validation = [file for file in lay_out(tiers == VALIDATION, shards) if file.tokens]
         offered = self._offering(training)
 
         starts, ends = np.concatenate([run.starts for run in runs]), np.concatenate([run.ends for run in runs])
