@@ -1,11 +1,9 @@
 """The typed view of a token shard. A source's tokens and documents are numbered through all its shards in order.
 
-for shard in shards_of(tokens):
-    first_sequence = shard.tokens()[: shard.offsets()[1]]
-    input_number, record = shard.origin(shard.first_document)
+A shard holds one part of a file, or all the parts of several small files. For example, to trace each shard's first
+document: `[shard.origin(shard.first_document) for shard in shards_of(tokens)]`.
 """
 
-from bisect import bisect_right
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +23,8 @@ DOCUMENT = np.dtype(
         ("digest", "<u8", 2),  # XXH3-128 of its pieces: the high word, then the low
     ]
 )
+PARTS = "parts.npy"  # only in a shard that files share
+PART = np.dtype([("input", "<u8"), ("documents_end", "<u8"), ("first_record", "<u8")])  # the first two in the shard
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,14 @@ class StoredPart:
 @dataclass(frozen=True)
 class Shard:
     folder: Path
-    input: int  # the number of its file among the source's inputs
-    validation: bool  # whether that file was given as `validation`
+    first_input: int  # the number of its first file among the source's inputs
+    validation: bool  # whether its files were given as `validation`
     counts: dict[str, int]
     first_token: int  # in the source
     first_document: int  # in the source
-    first_record: int  # in its file
+    first_record: int  # in its first file
     masked: bool  # whether it holds examples
+    shared: bool = False  # whether it holds several files
 
     def tokens(self, *, random: bool = False) -> np.ndarray:
         """uint16 or uint32[tokens]: the sequences, end to end."""
@@ -79,15 +80,31 @@ class Shard:
     def document_range(self) -> slice:
         return slice(self.first_document, self.first_document + self.counts["documents"])
 
+    def _part_table(self) -> np.ndarray:
+        """PART[parts]."""
+        if self.shared:
+            return npy.load(self.folder / PARTS).view(PART)
+        return np.array([(0, self.counts["documents"], self.first_record)], PART)
+
     def parts(self) -> list[StoredPart]:
         """The parts of input files that it holds, in order. Over a source's shards, each part is listed once."""
-        return [StoredPart(self.input, self.document_range, self.first_record)]
+        parts, first = [], self.first_document
+        for input, end, first_record in self._part_table().tolist():
+            parts.append(StoredPart(self.first_input + input, slice(first, self.first_document + end), first_record))
+            first = self.first_document + end
+        return parts
+
+    def sum_by_part(self, amounts: np.ndarray) -> list[tuple[int, int]]:
+        """For each part, its file's number and the sum of `amounts`, which has a number for each document here."""
+        table = self._part_table()
+        sums = np.diff(np.append(0, np.cumsum(amounts, dtype=np.int64))[table["documents_end"]], prepend=0)
+        return list(zip((table["input"] + self.first_input).tolist(), sums.tolist(), strict=True))
 
     def origin(self, document: int) -> tuple[int, int]:
         """For a document numbered in the source: its file's number among the inputs, and its record's in that file."""
-        parts = self.parts()
-        part = parts[bisect_right(parts, document, key=lambda part: part.documents.stop)]
-        return part.input, part.first_record + int(self.documents()["record"][document - self.first_document])
+        table, row = self._part_table(), int(document) - self.first_document
+        input, _, first_record = table[np.searchsorted(table["documents_end"], row, "right")].tolist()
+        return self.first_input + input, first_record + int(self.documents()["record"][row])
 
 
 def shards_of(tokens: Tokens) -> list[Shard]:
@@ -96,11 +113,13 @@ def shards_of(tokens: Tokens) -> list[Shard]:
     shards: list[Shard] = []
     token = document = record = 0
     for entry in manifest.shards:
-        if shards and shards[-1].input != entry.input:
+        if shards and shards[-1].first_input != entry.input:
             record = 0
         folder = tokens.shard_folder(entry.key)
         validation, masked = entry.input >= training_files, MASK in entry.files
-        shards.append(Shard(folder, entry.input, validation, entry.counts, token, document, record, masked))
+        shards.append(
+            Shard(folder, entry.input, validation, entry.counts, token, document, record, masked, PARTS in entry.files)
+        )
         token += entry.counts["tokens"]
         document += entry.counts["documents"]
         record += entry.counts["records"]

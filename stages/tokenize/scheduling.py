@@ -8,8 +8,9 @@ A file behind a URL is fetched by the process that cuts it, and the copy is remo
 
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -32,6 +33,10 @@ class FileJob(Generic[R]):
     skip: frozenset[int] = frozenset()  # parts that are done already
     cutter: Callable[[InputFile], Iterator[Any]] | None = None  # in place of the readers
 
+    @property
+    def files(self) -> Sequence[InputFile]:
+        return [self.file]
+
     def parts(self) -> Iterator[Any]:
         if self.cutter:
             parts = self.cutter(self.file)
@@ -45,38 +50,76 @@ class FileJob(Generic[R]):
         """Itself, or for a file behind a URL the same job on a new copy in `folder`."""
         if not isinstance(self.file, RemoteFile):
             return self
-        folder.mkdir(exist_ok=True)
-        return replace(self, file=self.file.fetch(folder / secrets.token_hex(8)))
+        return replace(self, file=_copy_of(self.file, folder))
+
+    def run(self, copies: Path, part: Any | None) -> list[R]:
+        """On one part, or else on all."""
+        job = self.local(copies)
+        results = [job.function(one) for one in (job.parts() if part is None else [part])]
+        job.file.check_unchanged()
+        if job is not self:
+            job.file.path.unlink()
+        return results
+
+
+@dataclass(frozen=True)
+class GroupJob(Generic[R]):
+    """Small files that go to one worker, and to one call."""
+
+    files: Sequence[InputFile]
+    settings: Sequence[ReadSettings]  # for each file
+    function: Callable[[Iterable[tuple[int, Any]]], R]  # takes all their parts, each with the number of its file
+
+    def run(self, copies: Path, part: None) -> list[R]:
+        return [self.function(self._parts(copies))]
+
+    def _parts(self, copies: Path) -> Iterator[tuple[int, Any]]:
+        from stages.tokenize.readers.files import cut
+
+        for number, (file, settings) in enumerate(zip(self.files, self.settings, strict=True)):
+            local = _copy_of(file, copies) if isinstance(file, RemoteFile) else file
+            for part in cut(local.path, local.name, settings):
+                yield number, part
+            if local is not file:
+                local.path.unlink()
+
+
+Job = FileJob[R] | GroupJob[R]
+
+
+def size_of(job: Job[R]) -> int:
+    return sum(file.pin.size for file in job.files)
+
+
+def _copy_of(file: RemoteFile, folder: Path) -> InputFile:
+    folder.mkdir(exist_ok=True)
+    return file.fetch(folder / secrets.token_hex(8))
 
 
 @dataclass(frozen=True)
 class _Task(Generic[R]):
     number: int  # of the job
-    job: FileJob[R]
-    part: Any | None  # None for the whole file
+    job: Job[R]
+    part: Any  # None for the whole job
     copies: Path  # the folder for fetched files
 
 
 def _run(task: _Task[R]) -> tuple[int, float, list[R]]:
-    """The job's number, the fraction of its file that is now done, and a result for each part."""
-    job = task.job.local(task.copies)
-    results = [job.function(part) for part in (job.parts() if task.part is None else [task.part])]
-    job.file.check_unchanged()
-    if job is not task.job:
-        job.file.path.unlink()
+    """The job's number, the fraction of its bytes that is now done, and a result for each part."""
+    results = task.job.run(task.copies, task.part)
     return task.number, 1.0 if task.part is None or task.part.last else task.part.progress, results
 
 
-def _tasks(jobs: Sequence[FileJob[R]], workers: int, copies: Path, fetched: dict[int, Path]) -> Iterator[_Task[R]]:
+def _tasks(jobs: Sequence[Job[R]], workers: int, copies: Path, fetched: dict[int, Path]) -> Iterator[_Task[R]]:
     """Records in `fetched`, by job number, the copies that this process makes."""
-    total = bytes_left = sum(job.file.pin.size for job in jobs)
+    total = bytes_left = sum(map(size_of, jobs))
     for number, job in enumerate(jobs):
-        size = job.file.pin.size
-        if isinstance(job.file, RemoteFile):  # workers fetch in parallel, but this process one file at a time
+        size = size_of(job)
+        if isinstance(job.files[0], RemoteFile):  # workers fetch in parallel, but this process one file at a time
             whole = size <= max(_SMALL_OBJECT_BYTES, total // workers)
         else:
             whole = size <= max(_SMALL_FILE_BYTES, bytes_left // (_FILES_PER_WORKER * workers))
-        if whole:
+        if whole or isinstance(job, GroupJob):
             yield _Task(number, job, None, copies)
         else:
             local = job.local(copies)
@@ -86,12 +129,10 @@ def _tasks(jobs: Sequence[FileJob[R]], workers: int, copies: Path, fetched: dict
         bytes_left -= size
 
 
-def map_parts(jobs: Sequence[FileJob[R]], work: Work) -> list[list[R]]:
+def map_parts(jobs: Sequence[Job[R]], work: Work) -> list[list[R]]:
     """For each job, the results of its parts in order. Progress is counted in bytes of input."""
     results: list[list[R]] = [[] for _ in jobs]
-    starts = [0]
-    for job in jobs:
-        starts.append(starts[-1] + job.file.pin.size)
+    starts = [0, *accumulate(map(size_of, jobs))]
     work.progress(0, starts[-1])
     copies = work.draft.folder.with_suffix(".inputs")  # beside the draft, so that no leftover is published with it
     fetched: dict[int, Path] = {}
@@ -100,10 +141,11 @@ def map_parts(jobs: Sequence[FileJob[R]], work: Work) -> list[list[R]]:
             results[number] += done
             for earlier in [key for key in fetched if key < number]:
                 fetched.pop(earlier).unlink()
-            work.progress(starts[number] + int(fraction * jobs[number].file.pin.size), starts[-1])
+            work.progress(starts[number] + int(fraction * size_of(jobs[number])), starts[-1])
     except (InputError, OSError):
         for job in jobs:  # a file that is being rewritten looks damaged, and that is the wrong thing to report
-            job.file.check_unchanged()
+            for file in job.files:
+                file.check_unchanged()
         raise
     finally:
         shutil.rmtree(copies, ignore_errors=True)

@@ -1,14 +1,13 @@
 """A shard while it is in memory. Text, examples and raw tokens each fill one, batch by batch."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from stages.store.artifacts import Draft
 from stages.store.pins import Pin
-from stages.store.shards import DOCUMENT, DOCUMENTS, IDS, MASK, OFFSETS, TOKENS
+from stages.store.shards import DOCUMENT, DOCUMENTS, IDS, MASK, OFFSETS, PART, PARTS, TOKENS
 from stages.tokenize.readers.records import Tally
 
 _ALWAYS_COUNTED = ("records", "documents", "characters", "sequences", "tokens")
@@ -22,18 +21,30 @@ class ShardContent:
 
     def __init__(self, dtype: DTypeLike, *, masked: bool = False) -> None:
         self.counts: Counter[str] = Counter()
-        self.found: list[dict[str, Any]] = []  # for each part, what its reader worked out
+        self.tallies: list[Tally] = []  # one for each part that has ended
+        self.inputs: list[int] | None = None  # if files share the shard: for each part, its file's number among them
         self._dtype = dtype
         self._tokens: list[np.ndarray] = []
         self._masks: list[np.ndarray] | None = [] if masked else None
         self._offsets: list[np.ndarray] = [np.zeros(1, np.int64)]
         self._documents: list[np.ndarray] = []
+        self._parts: list[np.ndarray] = [np.empty(0, np.int64)]  # each document's
         self._ids = bytearray()
 
     def add_documents(
-        self, records: np.ndarray, characters: np.ndarray, digests: np.ndarray, ids: list[bytes], ends: np.ndarray
+        self,
+        records: np.ndarray,
+        characters: np.ndarray,
+        digests: np.ndarray,
+        ids: list[bytes],
+        ends: np.ndarray,
+        parts: np.ndarray | None = None,
     ) -> None:
-        """Each has a row for every document, as in `DOCUMENT`. `ends` counts from the batch's first sequence."""
+        """Each has a row for every document, as in `DOCUMENT`. `ends` counts from the batch's first sequence.
+
+        `parts` numbers each one's part in the shard. Without it, all are of the part that has not ended yet.
+        """
+        self._parts.append(np.full(len(ids), len(self.tallies)) if parts is None else parts)
         table = np.empty(len(ids), DOCUMENT)
         table["record"], table["characters"], table["digest"] = records, characters, digests
         table["sequences_end"] = self.counts["sequences"] + ends
@@ -53,13 +64,21 @@ class ShardContent:
 
     def end_part(self, tally: Tally) -> None:
         self.counts.update(records=tally.records, skipped_records=tally.skipped)
-        self.found.append(tally.found)
+        self.tallies.append(tally)
 
     def manifest_counts(self) -> dict[str, int]:
         counts = self.counts
         empty = counts["records"] - counts["skipped_records"] - counts["documents"]
         nonzero = {name: count for name, count in {**counts, "empty_records": empty}.items() if count}
         return nonzero | {name: counts[name] for name in _ALWAYS_COUNTED}
+
+    def _part_table(self, inputs: list[int]) -> np.ndarray:
+        table = np.empty(len(inputs), PART)
+        table["input"] = inputs
+        table["documents_end"] = np.searchsorted(np.concatenate(self._parts), np.arange(len(inputs)), "right")
+        before = np.cumsum([0, *(tally.records for tally in self.tallies[:-1])])
+        table["first_record"] = before - before[np.searchsorted(inputs, inputs)]
+        return table.view("<u8")
 
     def write(self, draft: Draft) -> dict[str, Pin]:
         """Write the arrays, and free each as it goes."""
@@ -71,6 +90,8 @@ class ShardContent:
         }
         if self._masks is not None:
             arrays[MASK] = ("u1", self._masks)
+        if self.inputs is not None:
+            arrays[PARTS] = ("<u8", [self._part_table(self.inputs)])
         pins = {}
         for name, (dtype, batches) in arrays.items():
             whole = np.concatenate([np.empty(0, dtype), *batches], dtype=dtype, casting="unsafe")

@@ -1,5 +1,9 @@
-"""The tokenize task: one part of one file in, one published shard out. Memory is a small multiple of the part."""
+"""The tokenize tasks. Each publishes one shard, from one part of a file or from a group of small files.
 
+Memory is a small multiple of the text in that shard.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,10 +15,35 @@ from stages.store.manifests import ShardManifest
 from stages.store.views import Artifact
 from stages.tokenize.raw import parts as raw_parts
 from stages.tokenize.raw.files import CutTokens
-from stages.tokenize.request import ShardRequest
-from stages.tokenize.scheduling import FileJob
+from stages.tokenize.request import ShardRequest, TokensRequest
+from stages.tokenize.scheduling import FileJob, GroupJob
 from stages.tokenize.shard_content import ShardContent
 from stages.tokenize.tokenizer import Tokenizer
+
+BuiltShard = Artifact[ShardManifest]
+
+
+def _encoded(parts: Iterable[Any], request: ShardRequest, tokenizer: Tokenizer, revision: int) -> ShardContent:
+    encoder, unit = tokenizer.encoder(), request.read.unit
+    content = ShardContent(encoder.dtype, masked=unit == "example")
+    if unit == "example":
+        from stages.tokenize.fill_examples import fill_with_examples
+
+        for part in parts:
+            fill_with_examples(content, part, encoder, request, revision)
+    else:
+        from stages.tokenize.fill_text import fill_with_text
+
+        fill_with_text(content, parts, encoder, unit)
+    return content
+
+
+def _publish(store: Store, key: str, content: ShardContent, part: int, **fields: Any) -> BuiltShard:
+    """A shard's key is that of its task, a hyphen and the number of its part."""
+    with store.draft() as draft:
+        manifest = ShardManifest(**fields, part=part, counts=content.manifest_counts(), files=content.write(draft))
+        pin = draft.seal(manifest)
+        return Artifact(store.publish(draft, "shards", f"{key}-{part}"), manifest, pin)
 
 
 @dataclass(frozen=True)
@@ -34,39 +63,69 @@ class EncodeFile:
 
     @cached_property
     def key(self) -> str:
-        """A shard's key is this, a hyphen and the number of its part."""
         return key_of("shards", self.header)
 
-    def job(self, done: frozenset[int]) -> FileJob[Artifact[ShardManifest]]:
+    def job(self, done: frozenset[int] = frozenset()) -> FileJob[BuiltShard]:
         cutter = None if self.tokenizer else CutTokens(self.request, self.index, self.revision)
         return FileJob(self.file, self.request.read, self, done, cutter)
 
-    def __call__(self, part: Any) -> Artifact[ShardManifest]:
-        content = self._content_of(part)
-        self.file.check_unchanged()
-        with self.store.draft() as draft:
-            manifest = ShardManifest(
-                **self.header,
-                part=part.index,
-                last=part.last,
-                found=content.found[0],
-                counts=content.manifest_counts(),
-                files=content.write(draft),
-            )
-            pin = draft.seal(manifest)
-            return Artifact(self.store.publish(draft, "shards", f"{self.key}-{part.index}"), manifest, pin)
-
-    def _content_of(self, part: Any) -> ShardContent:
+    def __call__(self, part: Any) -> BuiltShard:
         if self.tokenizer is None:
-            return raw_parts.content_of(part, self.request.eos_id, self.revision)
-        encoder, unit = self.tokenizer.encoder(), self.request.read.unit
-        content = ShardContent(encoder.dtype, masked=unit == "example")
-        if unit == "example":
-            from stages.tokenize.fill_examples import fill_with_examples
-
-            fill_with_examples(content, part, encoder, self.request, self.revision)
+            content = raw_parts.content_of(part, self.request.eos_id, self.revision)
         else:
-            from stages.tokenize.fill_text import fill_with_text
+            content = _encoded([part], self.request, self.tokenizer, self.revision)
+        self.file.check_unchanged()
+        found = content.tallies[0].found
+        return _publish(self.store, self.key, content, part.index, last=part.last, found=found, **self.header)
 
-            fill_with_text(content, part, encoder, unit)
-        return content
+    def found(self, shards: list[BuiltShard]) -> list[dict[str, Any]]:
+        """For its one file, what the reader worked out."""
+        return [_first_found([shard.manifest.found for shard in shards])]
+
+
+@dataclass(frozen=True)
+class EncodeGroup:
+    """Called once, with all the parts of some small files."""
+
+    request: TokensRequest
+    files: Sequence[InputFile]
+    tokenizer: Tokenizer
+    store: Store
+    revision: int
+
+    @cached_property
+    def header(self) -> dict[str, Any]:
+        return header(self.revision, self.request, [file.pin.sha256 for file in self.files])
+
+    @cached_property
+    def key(self) -> str:
+        return key_of("shards", self.header)
+
+    def job(self, done: frozenset[int] = frozenset()) -> GroupJob[BuiltShard]:
+        return GroupJob(self.files, [self.request.for_input(number).read for number in range(len(self.files))], self)
+
+    def __call__(self, numbered_parts: Iterable[tuple[int, Any]]) -> BuiltShard:
+        inputs: list[int] = []
+
+        def parts() -> Iterator[Any]:
+            for number, part in numbered_parts:
+                inputs.append(number)
+                yield part
+
+        content = _encoded(parts(), self.request.kinds[0], self.tokenizer, self.revision)
+        content.inputs = inputs
+        for file in self.files:
+            file.check_unchanged()
+        by_input: list[list[dict[str, Any]]] = [[] for _ in self.files]
+        for number, tally in zip(inputs, content.tallies, strict=True):
+            by_input[number].append(tally.found)
+        found = {"inputs": [_first_found(each) for each in by_input]}
+        return _publish(self.store, self.key, content, 0, last=True, found=found, **self.header)
+
+    def found(self, shards: list[BuiltShard]) -> list[dict[str, Any]]:
+        """For each file, what the reader worked out."""
+        return list(shards[0].manifest.found["inputs"])
+
+
+def _first_found(by_part: list[dict[str, Any]]) -> dict[str, Any]:
+    return {key: value for found in reversed(by_part) for key, value in found.items()}

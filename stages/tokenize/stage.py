@@ -1,10 +1,11 @@
 """Stage 1, tokenize: input files to shards of token ids.
 
-A file is cut into parts of about 16 MiB. Each part becomes a shard with a key of its own, and this stage's manifest
-only lists the shards. So after a crash or an added file, only what is missing is encoded, and no token is copied.
+A file is cut into parts of about 16 MiB. Each part, or each group of small files, becomes a shard with a key of its
+own, and this stage's manifest only lists the shards. So after a crash or an added file, only what is missing is
+encoded, and no token is copied.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,10 +17,10 @@ from stages.stage import Stage, Work, header
 from stages.store.artifacts import Store
 from stages.store.manifests import ShardEntry, ShardManifest, TokensManifest
 from stages.store.views import MANIFEST, Artifact
-from stages.tokenize import raw
+from stages.tokenize import raw, sharing
 from stages.tokenize.request import TokensRequest
-from stages.tokenize.scheduling import map_parts
-from stages.tokenize.shard_task import EncodeFile
+from stages.tokenize.scheduling import map_parts, size_of
+from stages.tokenize.shard_task import EncodeFile, EncodeGroup
 from stages.tokenize.tokenizer import Tokenizer
 
 ShardsByPart = dict[int, Artifact[ShardManifest]]
@@ -33,7 +34,7 @@ class Tokenize(Stage[TokensManifest]):
     files: Sequence[InputFile]
     tokenizer: Tokenizer | None
     store: Store
-    finished: Callable[[dict[str, InputFile]], dict[str, ShardsByPart]]  # the whole shards in the store, by file key
+    finished: Callable[[dict[str, int]], dict[str, ShardsByPart]]  # takes the bytes of input, by task key
     indexes: Mapping[int, InputFile] = field(default_factory=dict)  # Megatron's, by the number of their input
 
     def inputs(self) -> list[str]:
@@ -52,22 +53,25 @@ class Tokenize(Stage[TokensManifest]):
     def header(self) -> dict[str, Any]:
         return header(self.revision, self._request, self.inputs())
 
-    def _tasks(self) -> dict[int, EncodeFile]:
-        """By the number of their input. An index that the globs match too has none: it is read with its `.bin`."""
-        indexes, request = self._used_indexes, self._request
-        index_pins = {index.pin for index in indexes.values()}
-        return {
-            number: EncodeFile(
-                request.for_input(number), file, self.tokenizer, self.store, self.revision, indexes.get(number)
-            )
-            for number, file in enumerate(self.files)
-            if file.pin not in index_pins
-        }
+    def _groups(self) -> Iterable[range]:
+        pins = [file.pin for file in self.files]
+        if self.revision >= sharing.REVISION and self.tokenizer and sharing.has_many_small(pins):
+            return sharing.groups_of(pins, len(pins) - self.request.validation_files)
+        # An index that the globs match too is read with its `.bin`.
+        indexes = {index.pin for index in self._used_indexes.values()}
+        return (range(number, number + 1) for number, pin in enumerate(pins) if pin not in indexes)
+
+    def _task(self, group: range) -> EncodeFile | EncodeGroup:
+        requests, files = [self._request.for_input(number) for number in group], self.files[group.start : group.stop]
+        if len(group) > 1 and self.tokenizer:
+            return EncodeGroup(TokensRequest.of(requests, 0), files, self.tokenizer, self.store, self.revision)
+        index = self._used_indexes.get(group.start)
+        return EncodeFile(requests[0], files[0], self.tokenizer, self.store, self.revision, index)
 
     def build(self, work: Work) -> TokensManifest:
-        tasks = self._tasks()
+        tasks = {group: self._task(group) for group in self._groups()}
         distinct = {task.key: task for task in tasks.values()}  # equal files share their shards
-        shards = self.finished({key: task.file for key, task in distinct.items()})
+        shards = self.finished({key: size_of(task.job()) for key, task in distinct.items()})
         pending = [task for key, task in distinct.items() if not _is_whole(shards[key])]
         jobs = [task.job(frozenset(shards[task.key])) for task in pending]
         for task, built in zip(pending, map_parts(jobs, work), strict=True):
@@ -75,10 +79,10 @@ class Tokenize(Stage[TokensManifest]):
 
         entries: list[ShardEntry] = []
         found: list[dict[str, Any]] = [{} for _ in self.files]
-        for number, task in tasks.items():
+        for group, task in tasks.items():
             parts = [shard for _, shard in sorted(shards[task.key].items())]
-            entries += [_entry(shard, number) for shard in parts]
-            found[number] = {key: value for shard in reversed(parts) for key, value in shard.manifest.found.items()}
+            entries += [_entry(shard, group.start) for shard in parts]
+            found[group.start : group.stop] = task.found(parts)
         return TokensManifest(**self.header, files={}, shards=entries, found=found, counts=self._totals(entries))
 
     def _totals(self, entries: list[ShardEntry]) -> dict[str, int]:
