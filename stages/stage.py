@@ -19,6 +19,7 @@ R = TypeVar("R")
 STAGES = {
     "tokens": "bytes",
     "windows": "windows",
+    "removals": "bytes",
     "tiers": "bytes",
     "streams": "windows",
     "epochs": "windows",

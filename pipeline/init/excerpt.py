@@ -17,7 +17,7 @@ from pipeline.recipe.schema import Source
 from stages.errors import InputError
 from stages.files.urls import is_url, without_credentials
 from stages.native.primitives import WRAP, h
-from stages.tiers.filters.where import JudgePart
+from stages.tiers.filters.conditions import failing_records
 from stages.tiers.settings import Labels
 from stages.tokenize.documents import Documents, to_documents
 from stages.tokenize.readers.files import Part, cut, read
@@ -101,8 +101,8 @@ class _Collector:
         self.pruned_at = 0
 
     def add_part(self, part: Part) -> None:
-        where = self.source.where
-        failed = JudgePart(where)(part).failed.astype(np.int64) if where else np.empty(0, np.int64)
+        plain = [] if self.source.attributes else [test for test in self.source.where if test.is_plain]
+        failed = failing_records(plain, part)
         for records in read(part, Tally()):
             documents = to_documents(records, self.source.unit)
             self._add(records, documents, np.isin(records.numbers[documents.rows], failed, invert=True))

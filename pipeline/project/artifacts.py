@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from stages.store.views import Artifact, Chunks, EpochMaps, Streams, Tiers, Tokens, WindowIndex
+from stages.store.views import Artifact, Chunks, EpochMaps, Removals, Streams, Tiers, Tokens, WindowIndex
 
 Place = tuple[str, str | None]  # a stage, and its source unless it belongs to the whole arm
 
@@ -23,6 +23,10 @@ class ArmArtifacts:
     def windows(self, source: str) -> WindowIndex:
         """Not in a stream arm."""
         return cast(WindowIndex, self.by_place["windows", source])
+
+    def removals(self, source: str) -> Removals:
+        """Only where the source `records_removals`."""
+        return cast(Removals, self.by_place["removals", source])
 
     def tiers(self, source: str) -> Tiers:
         return cast(Tiers, self.by_place["tiers", source])

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pipeline.project.url_globs import Listed
 
 Match: TypeAlias = "Path | Listed"
+_OWN_ROLES = ("files", "validation", "exclude", "withdraw")  # those with a field of their own in a list
 
 
 class ListedFile(Record, frozen=True, kw_only=True):
@@ -42,6 +43,16 @@ class InputList(Record, frozen=True, kw_only=True):
     validation: list[ListedFile] = []
     exclude: list[ListedFile] = []
     withdraw: list[ListedFile] = []
+    others: dict[str, list[ListedFile]] = {}  # benchmarks, attributes and lists of values, as `Source.globs` names them
+
+    @property
+    def by_role(self) -> dict[str, list[ListedFile]]:
+        return {role: getattr(self, role) for role in _OWN_ROLES} | self.others
+
+    def beside(self, other: "InputList") -> list[tuple[list[ListedFile], list[ListedFile]]]:
+        """For each role, its files in this list and in the other."""
+        ours, theirs = self.by_role, other.by_role
+        return [(ours.get(role, []), theirs.get(role, [])) for role in ours | theirs]
 
 
 def list_digest(data: bytes) -> str:
@@ -62,6 +73,7 @@ class SourceInputs:
     exclude: list[InputFile]
     roots: Roots
     absent: list[str]  # globs that match nothing here, where that is allowed
+    others: dict[str, list[InputFile]] = field(default_factory=dict)  # as in `InputList`
     indexes: dict[int, InputFile] = field(default_factory=dict)  # Megatron's, by the number of their `.bin`
     withdraw: list[InputFile] = field(default_factory=list)  # the arm's, if this is its first source
 
@@ -76,6 +88,7 @@ class SourceInputs:
             validation=listed(self.validation),
             exclude=listed(self.exclude),
             withdraw=listed(self.withdraw),
+            others={role: listed(files) for role, files in self.others.items()},
         )
 
     @cached_property
@@ -200,12 +213,10 @@ def find_inputs(project: Project, declared: Declared, digests: DigestCache, *, a
         stamp, content = pinned[path]
         return InputFile(name, path, content, stamp)
 
-    return {
-        name: SourceInputs(
-            **{key: [pin(*file) for file in files.items()] for key, files in source.items()},
-            roots=declared.roots(name),
-            absent=absent[name],
-            indexes={number: file for number, match in indexes[name].items() if is_megatron_index(file := pin(*match))},
-        )
-        for name, source in matched.items()
-    }
+    def inputs_of(name: str) -> SourceInputs:
+        found = {role: [pin(*file) for file in files.items()] for role, files in matched[name].items()}
+        own: dict[str, Any] = {role: found.pop(role) for role in _OWN_ROLES}
+        megatron = {number: file for number, match in indexes[name].items() if is_megatron_index(file := pin(*match))}
+        return SourceInputs(**own, roots=declared.roots(name), absent=absent[name], others=found, indexes=megatron)
+
+    return {name: inputs_of(name) for name in matched}

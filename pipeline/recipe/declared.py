@@ -14,7 +14,7 @@ from stages.tokenize.encoders.settings import TokenizerSpec
 class Declared:
     name: str
     arm: ArmSettings
-    sources: dict[str, Source]  # those of the mix, then those of `eval`
+    sources: dict[str, Source]  # those of the mix, then those of `eval`, then those that only `against` names
     tokenizer: TokenizerSettings | None
     train: dict[str, Any]  # trainer settings, which no lock pins
 
@@ -48,11 +48,8 @@ class Declared:
 
     def request(self) -> dict[str, Any]:
         """What a lock pins of the recipe."""
-        sources = without_defaults(self.sources)
-        for name, source in self.sources.items():
-            roots = self.roots(name)
-            sources[name] |= {key: list(map(roots.hide, globs)) for key, globs in source.globs.items() if globs}
-        request = {"arm": without_defaults(self.arm), "sources": sources}
+        sources = {name: source.with_globs(self.roots(name).hide) for name, source in self.sources.items()}
+        request = {"arm": without_defaults(self.arm), "sources": without_defaults(sources)}
         for phase in request["arm"].get("phases", ()):
             if "withdraw" in phase:
                 phase["withdraw"] = list(map(self.roots(self.arm.mix[0].source).hide, phase["withdraw"]))

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from pipeline.recipe.declared import Declared
+from pipeline.recipe.filter_rules import with_rivals
 from pipeline.recipe.rules import check_arm, check_licence, check_source
 from pipeline.recipe.schema import ArmSettings, RecipeFile, Source, TokenizerSettings
 from pipeline.recipe.sweeps import check_keys, resolve_arms
@@ -40,15 +41,16 @@ class Recipe:
                 raise InputError(
                     f"Arm `{name}` names a source `{source}` that the recipe lacks. {nearest(source, self.sources)}"
                 )
-            check_licence(source, self.sources[source])
-            check_source(source, self.sources[source])
+        sources = {source: self.sources[source] for source in with_rivals(arm.source_names, self.sources)}
+        for source, settings in sources.items():
+            check_licence(source, settings)
+            check_source(source, settings)
         if arm.tokenizer is not None and arm.tokenizer not in self.tokenizers:
             raise InputError(
                 f"Arm `{name}` names a tokenizer `{arm.tokenizer}` that the recipe lacks. "
                 f"{nearest(arm.tokenizer, self.tokenizers)}"
             )
-        sources = {source: self.sources[source] for source in arm.source_names}
-        check_arm(name, arm, sources)
+        check_arm(name, arm, {source: sources[source] for source in arm.source_names})
         tokenizer = None if arm.tokenizer is None else self.tokenizers[arm.tokenizer]
         return Declared(name, msgspec.structs.replace(arm, train={}), sources, tokenizer, self.train | arm.train)
 

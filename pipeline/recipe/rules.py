@@ -4,10 +4,10 @@ import datetime
 from fractions import Fraction
 
 from pipeline.recipe.chunk_rules import check_chunk_keys, check_chunks
+from pipeline.recipe.filter_rules import check_filters
 from pipeline.recipe.schema import LICENCE_KEYS, ArmSettings, MixEntry, Source
 from stages.errors import InputError, nearest
 from stages.store.pins import without_defaults
-from stages.tiers.settings import Condition
 from stages.tokenize.encoders.settings import check_template
 
 _REFUSED_LICENCES = ("unknown", "none", "proprietary")
@@ -33,8 +33,7 @@ def check_source(name: str, source: Source) -> None:
     try:
         _check_unit(source)
         _check_pools(source)
-        for condition in source.where:
-            _check_condition(condition)
+        check_filters(source)
     except InputError as error:
         raise InputError(f"Source `{name}`: {error}") from None
 
@@ -97,17 +96,6 @@ def _check_pools(source: Source) -> None:
         raise InputError(f"`pools.threshold` is {threshold!r}. Give a whole number of at most 2^64, in quotes.")
     if len(set(pools.divisors.values())) < len(pools.divisors):
         raise InputError("two of `pools.divisors` are equal, so their pools would be too. Remove one.")
-
-
-def _check_condition(condition: Condition) -> None:
-    subject = f"the `where` test on `{condition.field}`"
-    bounded = condition.min is not None or condition.max is not None
-    if not bounded and not condition.among:
-        raise InputError(f"{subject} tests nothing. Give it `min`, `max` or a list `in`.")
-    if bounded and condition.among is not None:
-        raise InputError(f"{subject} has both `in` and a bound. Write them as two tests.")
-    if condition.min is not None and condition.max is not None and condition.min > condition.max:
-        raise InputError(f"{subject} has `min` above `max`, so nothing can pass. Swap them.")
 
 
 def _check_entry(entry: MixEntry, source: Source) -> None:

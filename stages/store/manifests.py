@@ -46,6 +46,34 @@ class WindowsManifest(Manifest, frozen=True, kw_only=True, tag="windows"):
     pass
 
 
+SIGNATURES = "signatures"
+
+
+class SignaturesManifest(Manifest, frozen=True, kw_only=True, tag=SIGNATURES):
+    pass
+
+
+class BenchmarkCounts(Record, frozen=True, kw_only=True):
+    items: int
+    too_short: int  # to look for
+    found: int  # in some document of the source's `files`
+
+
+class Item(Record, frozen=True, kw_only=True):
+    """Of a benchmark."""
+
+    file: int  # among the benchmark's
+    record: int
+    id: str
+    text: str  # its start
+
+
+class RemovalsManifest(Manifest, frozen=True, kw_only=True, tag="removals"):
+    attribute_fields: list[str] = []  # the tested fields that `attributes` gave
+    benchmarks: list[BenchmarkCounts] = []
+    signatures: list[str] = []  # the keys of those that it used, which `clean` leaves
+
+
 class TiersManifest(Manifest, frozen=True, kw_only=True, tag="tiers"):
     documents_by_tier: dict[str, int]
     characters_by_tier: dict[str, int]
@@ -104,7 +132,15 @@ class ChunksManifest(Manifest, frozen=True, kw_only=True, tag="chunks"):
 
 
 _DECODER: msgspec.json.Decoder[Manifest] = msgspec.json.Decoder(
-    ShardManifest | TokensManifest | WindowsManifest | TiersManifest | EpochsManifest | StreamsManifest | ChunksManifest
+    ShardManifest
+    | TokensManifest
+    | WindowsManifest
+    | SignaturesManifest
+    | RemovalsManifest
+    | TiersManifest
+    | EpochsManifest
+    | StreamsManifest
+    | ChunksManifest
 )
 
 

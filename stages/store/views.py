@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+import msgspec
+
 from stages.store.manifests import (
     ChunksManifest,
     EpochsManifest,
+    Item,
     Manifest,
+    RemovalsManifest,
     StreamsManifest,
     TiersManifest,
     TokensManifest,
@@ -88,6 +92,20 @@ class WindowIndex(Artifact[WindowsManifest]):
         return self.array(self.TARGETS, random=random)
 
 
+class Removals(Artifact[RemovalsManifest]):
+    ROWS, ITEMS = "removals.npy", "items.json"
+    ROW = (("document", "<u8"), ("reason", "<u4"), ("rule", "<u4"), ("match", "<u8"), ("score", "<f8"))
+    WORDS_PER_ROW = 4
+
+    def rows(self) -> "np.ndarray":
+        """ROW[removed documents], ascending. docs/format.md says what `rule` and `match` number for each reason."""
+        return self.array(self.ROWS).view(list(self.ROW))
+
+    def items(self) -> list[Item]:
+        """The benchmark items that rows name as their `match`."""
+        return msgspec.json.decode((self.folder / self.ITEMS).read_bytes(), type=list[Item])
+
+
 class Tiers(Artifact[TiersManifest]):
     BY_DOCUMENT = "tiers.npy"
 
@@ -135,6 +153,7 @@ class Chunks(Artifact[ChunksManifest]):
 _VIEWS: dict[type[Manifest], type[Artifact[Any]]] = {
     TokensManifest: Tokens,
     WindowsManifest: WindowIndex,
+    RemovalsManifest: Removals,
     TiersManifest: Tiers,
     EpochsManifest: EpochMaps,
     StreamsManifest: Streams,

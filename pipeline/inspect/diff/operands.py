@@ -19,6 +19,7 @@ from pipeline.project.kind import kind_of
 from pipeline.project.lock import Lock, read_lock, read_lock_file
 from pipeline.project.locked_arm import LockedArm
 from pipeline.recipe.declared import Declared
+from pipeline.recipe.filter_rules import with_rivals
 from pipeline.recipe.globs import Roots
 from pipeline.recipe.schema import ArmSettings, Source, TokenizerSettings
 from stages.errors import InputError
@@ -45,6 +46,7 @@ def _by_name_and_digest(listing: InputList) -> SourceInputs:
         files(listing.exclude),
         Roots([]),
         [],
+        others={role: files(listed) for role, listed in listing.others.items()},
         withdraw=files(listing.withdraw),
     )
 
@@ -97,7 +99,7 @@ def _locked_inputs(lock: Lock, source: str, projects: list[Project]) -> InputLis
 def _locked_operand(name: str, lock: Lock, projects: list[Project]) -> Operand:
     try:
         request = msgspec.convert(lock.request, _Request)
-        sources = {source: request.sources[source] for source in request.arm.source_names}
+        sources = {source: request.sources[source] for source in with_rivals(request.arm.source_names, request.sources)}
         inputs = {source: _locked_inputs(lock, source, projects) for source in sources}
     except (KeyError, msgspec.ValidationError) as error:
         cause = f"it lacks the source {error}" if isinstance(error, KeyError) else error

@@ -113,8 +113,8 @@ def _inputs(a: Operand, b: Operand, pairs: dict[str, str]) -> Iterator[InputChan
             if _list_digest(old) != _list_digest(new):
                 yield InputChange(ours, None, "other files")
             continue
-        for role in ("files", "validation", "exclude", "withdraw"):
-            yield from (InputChange(ours, *change) for change in _file_changes(getattr(old, role), getattr(new, role)))
+        for files in old.beside(new):
+            yield from (InputChange(ours, *change) for change in _file_changes(*files))
     yield from (InputChange(name, None, "only in A") for name in a.inputs if name not in pairs.values())
     yield from (InputChange(name, None, "only in B") for name in b.inputs if name not in pairs)
 
