@@ -110,12 +110,7 @@ def input_changes(project: Project, lock: Lock, inputs: Inputs) -> list[Finding]
         if name not in lock.sources or source.digest == lock.sources[name].inputs:
             continue
         old, new = read_input_list(project, lock.sources[name].inputs), source.listing
-        roles = ("files", "validation", "exclude")
-        changes = (
-            [change for role in roles for change in _list_changes(getattr(old, role), getattr(new, role))]
-            if old
-            else []
-        )
+        changes = [change for files in old.beside(new) for change in _list_changes(*files)] if old else []
         for listed, what in changes:
             file = source.roots.reveal(listed)
             if what == "is gone" and source.absent:
