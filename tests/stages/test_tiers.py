@@ -3,14 +3,24 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipeline.executors.pools import Threads
 from stages.errors import InputError
-from stages.tiers.digests import among, repeats
+from stages.stage import Work
+from stages.tiers import corpus, spill
 from stages.tiers.settings import Labels
 from stages.tiers.stage import FilterTiers, PoolsRequest, TiersRequest
 from tests import oracle
 
 DOCUMENTS = st.lists(st.tuples(st.integers(0, 60).map("doc-{}".format), st.integers(1, 9)), min_size=8, max_size=40)
 BUDGETS = st.one_of(st.integers(1, 120), st.floats(0.05, 1), st.sampled_from([2**63, 2**64]).map(str))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def many_blocks_and_ranges():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(corpus, "BLOCK_DOCUMENTS", 16)
+        patch.setattr(spill, "ROWS_PER_RANGE", 16)
+        yield
 
 
 def build(lab, documents, validation, divisors, budget, probe, labels):
@@ -77,7 +87,10 @@ DIGESTS = st.lists(st.tuples(*[st.sampled_from([0, 1, 256, 2**63, 2**64 - 1])] *
 
 
 @given(DIGESTS, DIGESTS)
-def test_digests_are_compared_by_both_words(first, second):
-    rows, others = (np.array(pairs, np.uint64).reshape(-1, 2) for pairs in (first, second))
-    assert among(rows, others).tolist() == [pair in second for pair in first]
-    assert repeats(rows).tolist() == [pair in first[:at] for at, pair in enumerate(first)]
+def test_digests_are_compared_by_both_words(lab, first, second):
+    digests = first + second
+    rows = np.array([(*digest, number) for number, digest in enumerate(digests)], np.uint64).reshape(-1, 3)
+    with lab.store.draft() as draft, Threads(2) as threads, spill.scratch_of(work := Work(draft, threads)) as scratch:
+        tables = [scratch.table(*half.T) for half in np.split(rows, [len(first)])]
+        found = dict(np.hstack(list(spill.repeats(tables, work))).T.tolist())
+    assert found == {at: digests.index(digest) for at, digest in enumerate(digests) if digest in digests[:at]}

@@ -1,29 +1,50 @@
-"""What a filter is: one reason to leave a document out, and one method that says which documents it applies to."""
+"""What a filter is: one method that says which documents go, and on what evidence."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from stages.files.inputs import InputFile
 from stages.stage import Work
-from stages.store.shards import Shard
-from stages.tokenize.readers.settings import ReadSettings
-
-Readable = tuple[InputFile, ReadSettings]
+from stages.store.manifests import BenchmarkCounts, Item
+from stages.store.views import Removals
+from stages.tiers.corpus import Corpus, Readable
+from stages.tiers.settings import REASONS, Reason
+from stages.tiers.spill import Scratch
 
 
 @dataclass(frozen=True)
-class Corpus:
-    """A source's documents, as the filters before this one left them."""
+class Benchmark:
+    files: Sequence[Readable]
+    n: int
+    coverage: float
 
-    training: list[Shard]  # the shards of its `files`
-    digests: np.ndarray  # uint64[documents, 2]
-    tiers: np.ndarray  # uint8[documents]
+
+@dataclass
+class Findings:
+    """What filters learn beside the removals. See `RemovalsManifest`."""
+
+    counts: dict[str, int] = field(default_factory=dict)
+    attribute_fields: list[str] = field(default_factory=list)
+    benchmarks: list[BenchmarkCounts] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)
+    signatures: list[str] = field(default_factory=list)
 
 
 class Filter(Protocol):
-    REASON: ClassVar[str]  # the name of its count in the manifest
+    REASONS: ClassVar[tuple[Reason, ...]]
 
-    def rejects(self, corpus: Corpus, work: Work) -> np.ndarray:
-        """int64: the numbers of the documents that it would leave out."""
+    def removals(self, corpus: Corpus, findings: Findings, scratch: Scratch, work: Work) -> Iterator[np.ndarray]:
+        """Batches made by `removed`, which name a document at most once. It may have gone for an earlier reason."""
+
+
+def removed(
+    reason: Reason, documents: np.ndarray, *, rule: ArrayLike = 0, match: ArrayLike = 0, score: ArrayLike = 1.0
+) -> np.ndarray:
+    """Rows as `Removals.rows` describes them."""
+    rows = np.empty(len(documents), list(Removals.ROW))
+    rows["document"], rows["reason"] = documents, REASONS.index(reason)
+    rows["rule"], rows["match"], rows["score"] = rule, match, score
+    return rows

@@ -1,22 +1,35 @@
-"""The `dedup` filter: a document goes if it equals a validation document, or an earlier one that is kept. It costs one
-sort of the digests."""
+"""`dedup = true`: a document goes if it equals a validation document, or an earlier one that is kept. It costs two
+sorts of the digests, and reads no input."""
+
+from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 
 from stages.stage import Work
-from stages.tiers.digests import among, repeats
-from stages.tiers.filters.base import Corpus
-from stages.tiers.settings import EXCLUDED, VALIDATION
+from stages.tiers.corpus import HELD_OUT, KEPT, Corpus
+from stages.tiers.filters.base import Findings, removed
+from stages.tiers.settings import VALIDATION, Reason
+from stages.tiers.spill import Scratch, Table, repeats, scratch_of
 
 
-def equal_to_validation(corpus: Corpus) -> np.ndarray:
-    """bool[kept documents]."""
-    return among(corpus.digests[corpus.tiers < EXCLUDED], corpus.digests[corpus.tiers == VALIDATION])
+def _copies(corpus: Corpus, held_out: list[Table], scratch: Scratch, work: Work) -> Iterator[np.ndarray]:
+    """int64[2, copies] in batches: a training document, and the one that it repeats."""
+    for pairs in repeats(held_out + corpus.digest_tables(KEPT, scratch, work), work):
+        yield pairs[:, corpus.tiers[pairs[0]] != VALIDATION]
+
+
+def equal_to_validation(corpus: Corpus, work: Work) -> int:
+    """How many kept documents are."""
+    with scratch_of(work) as scratch:
+        held_out = corpus.digest_tables(HELD_OUT, scratch, work)
+        copies = _copies(corpus, held_out, scratch, work) if held_out else ()
+        return sum(int((corpus.tiers[firsts] == VALIDATION).sum()) for _, firsts in copies)
 
 
 class Duplicate:
-    REASON = "duplicates"
+    REASONS: ClassVar[tuple[Reason, ...]] = ("duplicate",)
 
-    def rejects(self, corpus: Corpus, work: Work) -> np.ndarray:
-        kept = np.flatnonzero(corpus.tiers < EXCLUDED)
-        return kept[equal_to_validation(corpus) | repeats(corpus.digests[kept])]
+    def removals(self, corpus: Corpus, findings: Findings, scratch: Scratch, work: Work) -> Iterator[np.ndarray]:
+        for documents, firsts in _copies(corpus, corpus.digest_tables(HELD_OUT, scratch, work), scratch, work):
+            yield removed("duplicate", documents, match=firsts)

@@ -1,114 +1,112 @@
-"""The `where` filter: tests on any field of a record. It reads the fields from the inputs again, so that changing a
-threshold never tokenizes again."""
+"""`where`: a document goes if it fails a test on a field, an attribute or a measure of its text. Fields and text are
+read from the inputs again, so that changing a threshold never tokenizes again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any
+from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
 from stages.errors import InputError
 from stages.stage import Work
-from stages.tiers.filters.base import Corpus, Readable
-from stages.tiers.settings import Condition
-from stages.tokenize.readers.files import Part, read_fields
-from stages.tokenize.readers.records import MISSING, Cell
+from stages.tiers.corpus import BLOCK_DOCUMENTS, Corpus, FilePart, Readable
+from stages.tiers.filters.attributes import Attributes
+from stages.tiers.filters.base import Findings, removed
+from stages.tiers.filters.conditions import Test, judge, tests_id
+from stages.tiers.settings import VALIDATION, Condition, Reason
+from stages.tiers.spill import Scratch, Spilled, wide_keys
+from stages.tiers.text.reading import read_texts, stored_texts
+from stages.tokenize.readers.files import Part
 from stages.tokenize.scheduling import FileJob, map_parts
 
-_CELL_BOOLEANS = {"true": True, "false": False}
+
+def _line_digests(part: Part) -> list[np.ndarray]:
+    return [wide_keys(*batch.documents.digests.T) for batch in read_texts(part)]
 
 
-@dataclass(frozen=True)
-class Verdicts:
-    failed: np.ndarray  # uint64: the numbers, in the part, of the records that fail a test
-    present: set[str]  # the tested fields that some record has
+def _value_list(files: Sequence[Readable], scratch: Scratch, work: Work) -> Spilled:
+    by_file = map_parts([FileJob(*file, _line_digests) for file in files], work)
+    batches = [batch for parts in by_file for part in parts for batch in part]
+    return scratch.save(np.sort(np.concatenate([np.empty(0, "S16"), *batches])))
 
 
-def _kind(value: Any) -> str:
-    if isinstance(value, bool):
-        return "a boolean"
-    if isinstance(value, int | float | Decimal):
-        return "a number"
-    return "text" if isinstance(value, str) else "an object" if isinstance(value, dict) else f"a {type(value).__name__}"
+def _measured(names: set[str], part: Part, stored: FilePart) -> dict[str, np.ndarray]:
+    measured = {"characters": stored.column("characters")}
+    if names := names - measured.keys():
+        from stages.tiers.text.measures import MEASURES
+
+        measured |= {name: np.zeros(len(measured["characters"])) for name in names}
+        for rows, texts in stored_texts(part, stored):
+            for name in names if len(rows) else ():
+                measured[name][rows] = MEASURES[name](texts)
+    return measured
 
 
-def _from_cell(cell: str, kinds: set[str]) -> Any:
-    """A CSV cell has no type, so it is read as what the test compares it with."""
-    if "text" in kinds:
-        return cell
-    text = cell.strip()
-    if not text:
-        return None
-    if "a boolean" in kinds:
-        return _CELL_BOOLEANS.get(text.lower(), cell)
-    for number in (int, float):
-        try:
-            return number(text)
-        except ValueError:
-            continue
-    return cell
-
-
-def _passes(condition: Condition, kinds: set[str], value: Any) -> bool:
-    """Raises TypeError for a value that the test cannot be asked of."""
-    if isinstance(value, Cell):
-        value = _from_cell(value, kinds)
-    if value is None or value is MISSING:
-        return False
-    if _kind(value) not in kinds:
-        raise TypeError(f"is {_kind(value)} ({value!r:.40}), but `where` compares it with {' or '.join(sorted(kinds))}")
-    if isinstance(value, Decimal):
-        value = float(value)
-    return (
-        (condition.min is None or value >= condition.min)
-        and (condition.max is None or value <= condition.max)
-        and (condition.among is None or value in condition.among)
-    )
-
-
-@dataclass(frozen=True)
-class JudgePart:
-    """Called with each part of one file."""
-
-    conditions: list[Condition]
-
-    def __call__(self, part: Part) -> Verdicts:
-        tests = [(test, set(map(_kind, test.among)) if test.among else {"a number"}) for test in self.conditions]
-        failed, present = [], set()
-        for number, values in read_fields(part, [test.field for test in self.conditions]):
-            passed = True
-            for (test, kinds), value in zip(tests, values, strict=True):
-                if value is not MISSING:
-                    present.add(test.field)
-                try:
-                    passed &= _passes(test, kinds, value)
-                except TypeError as error:
-                    raise InputError(
-                        f"{part.locate(number)}: the field `{test.field}` {error}.\n"
-                        "Correct the test in the recipe, or the field in the file."
-                    ) from None
-            if not passed:
-                failed.append(number)
-        return Verdicts(np.array(failed, np.uint64), present)
+def _judge_part(tests: list[Test], part: Part, stored: FilePart) -> tuple[dict[int, np.ndarray], set[int]]:
+    """By the index of a test, packed bits that say which documents fail it. With the tests whose field the part has."""
+    tests = [test for test in tests if test.condition.validation or not stored.shard.validation]
+    failed, present = {}, set()
+    if on_fields := [test for test in tests if test.condition.measure is None]:
+        numbers, ids = stored.column("record"), None
+        if any(tests_id(test.condition) for test in on_fields):
+            ids = dict(zip(numbers.tolist(), stored.ids().strings(), strict=True))
+        records, verdicts = judge(on_fields, part, ids)
+        failed = {verdict.test.index: np.isin(numbers, records[~verdict.passed()]) for verdict in verdicts}
+        present = {verdict.test.index for verdict in verdicts if verdict.present}
+    measured = _measured({test.condition.measure for test in tests if test.condition.measure}, part, stored)
+    for test in tests:
+        if name := test.condition.measure:
+            lowest, highest = test.condition.min, test.condition.max
+            values = measured[name].astype(np.float64)
+            failed[test.index] = (values < (lowest or 0)) | (values > (np.inf if highest is None else highest))
+    return {index: np.packbits(bits) for index, bits in failed.items()}, present
 
 
 @dataclass(frozen=True)
 class Where:
-    REASON = "failed_where"
+    REASONS: ClassVar[tuple[Reason, ...]] = ("where",)
 
-    conditions: list[Condition]
-    files: Sequence[Readable]  # those that the training shards were made from
+    conditions: Sequence[Condition]
+    value_lists: dict[int, list[Readable]]  # by the index of the test that names them
+    attributes: Sequence[Readable]
 
-    def rejects(self, corpus: Corpus, work: Work) -> np.ndarray:
-        jobs = [FileJob(file, settings, JudgePart(self.conditions)) for file, settings in self.files]
-        verdicts = [verdict for parts in map_parts(jobs, work) for verdict in parts]
-        for condition in self.conditions:
-            if not any(condition.field in verdict.present for verdict in verdicts):
-                raise InputError(
-                    f"No record has the field `{condition.field}` that `where` tests.\n"
-                    "Correct its name; a dotted name reaches into a record."
-                )
-        pairs = zip(corpus.training, verdicts, strict=True)
-        failed = [np.isin(shard.documents()["record"], verdict.failed) for shard, verdict in pairs]
-        return np.flatnonzero(np.concatenate(failed))
+    def removals(self, corpus: Corpus, findings: Findings, scratch: Scratch, work: Work) -> Iterator[np.ndarray]:
+        lists = {index: _value_list(files, scratch, work) for index, files in self.value_lists.items()}
+        tests = [Test(index, condition, lists.get(index)) for index, condition in enumerate(self.conditions)]
+        passed = len(tests)
+        first_failed = np.full(len(corpus), passed, np.min_scalar_type(passed))
+
+        def note(index: int, documents: np.ndarray) -> None:
+            if not self.conditions[index].validation:
+                documents = documents[corpus.tiers[documents] != VALIDATION]
+            first_failed[documents] = np.minimum(first_failed[documents], index)
+
+        if self.attributes:
+            attributes = Attributes(self.attributes, tests, corpus.files[0][1].id, scratch, work)
+            tests = [test for test in tests if test not in attributes.tests]
+            findings.attribute_fields = sorted({test.condition.field or "" for test in attributes.tests})
+            on_validation, lacking = any(test.condition.validation for test in attributes.tests), 0
+            for joined in attributes.join(corpus, scratch, work):
+                lacking += int(((corpus.tiers[joined.without_row] != VALIDATION) | on_validation).sum())
+                for index, documents in joined.failing.items():
+                    note(index, documents)
+            findings.counts["without_attributes"] = lacking
+
+        def is_tested(part: FilePart) -> bool:
+            return any(test.condition.validation or not part.shard.validation for test in tests)
+
+        unseen = {test.index for test in tests if test.condition.measure is None}
+        for part, (failed, present) in corpus.reread(partial(_judge_part, tests), is_tested, work):
+            unseen -= present
+            for index, bits in failed.items():
+                note(index, part.documents.start + np.flatnonzero(np.unpackbits(bits)))
+        if unseen:
+            raise InputError(
+                f"No record{' and no row of `attributes`' if self.attributes else ''} has the field "
+                f"`{self.conditions[min(unseen)].field}` that `where` tests.\n"
+                "Correct its name; a dotted name reaches into a record."
+            )
+        for start in range(0, len(corpus), 8 * BLOCK_DOCUMENTS):
+            documents = start + np.flatnonzero(first_failed[start : start + 8 * BLOCK_DOCUMENTS] < passed)
+            yield removed("where", documents, rule=first_failed[documents])

@@ -1,0 +1,172 @@
+"""A source's documents as the tier filter sees them: a tier for each in memory, and all else read a block at a time."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from stages.files.inputs import InputFile
+from stages.native.primitives import h
+from stages.native.spans import Spans
+from stages.stage import Work
+from stages.store.shards import Shard, shards_of
+from stages.store.views import Tokens
+from stages.tiers.settings import EXCLUDED, VALIDATION
+from stages.tiers.spill import Scratch, Table, run_tasks
+from stages.tokenize.readers.settings import ReadSettings
+from stages.tokenize.scheduling import FileJob, map_parts
+
+R = TypeVar("R")
+Readable = tuple[InputFile, ReadSettings]
+
+BLOCK_DOCUMENTS = 1 << 17
+KEPT, HELD_OUT = range(EXCLUDED), range(VALIDATION, VALIDATION + 1)
+_WORTH_A_KERNEL = 2000  # ids in one shard; a small project is spared the compiling
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Documents that follow each other in one shard."""
+
+    shard: Shard
+    documents: slice  # numbered in the source
+
+    @property
+    def _rows(self) -> slice:
+        return slice(self.documents.start - self.shard.first_document, self.documents.stop - self.shard.first_document)
+
+    def column(self, name: str) -> np.ndarray:
+        """One field of `shards.DOCUMENT`."""
+        return self.shard.documents()[name][self._rows]
+
+    def ids(self) -> Spans:
+        return self.shard.id_spans().select(self._rows)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of the documents in one block. It is what a task is given."""
+
+    stretches: list[Stretch]
+    chosen: np.ndarray  # bool[documents of the block]
+
+    @property
+    def block(self) -> slice:
+        return slice(self.stretches[0].documents.start, self.stretches[-1].documents.stop)
+
+    def numbers(self) -> np.ndarray:
+        return self.block.start + np.flatnonzero(self.chosen)
+
+    def _by_stretch(self) -> Iterator[tuple[Stretch, np.ndarray]]:
+        first = self.block.start
+        for stretch in self.stretches:
+            chosen = self.chosen[stretch.documents.start - first : stretch.documents.stop - first]
+            if chosen.any():
+                yield stretch, chosen
+
+    def column(self, name: str) -> np.ndarray:
+        return np.concatenate([stretch.column(name)[chosen] for stretch, chosen in self._by_stretch()])
+
+    def ids(self) -> Iterator[Spans]:
+        return (stretch.ids().select(chosen) for stretch, chosen in self._by_stretch())
+
+    def id_hashes(self, label: str) -> np.ndarray:
+        """uint64[chosen]: `h(label, id)`."""
+        return np.concatenate([_hash_ids(label, ids) for ids in self.ids()])
+
+
+def _hash_ids(label: str, ids: Spans) -> np.ndarray:
+    if len(ids) < _WORTH_A_KERNEL:
+        return h(label, map(str.encode, ids.strings()))
+    from stages.tiers.sha256_kernel import leading_words
+
+    return leading_words(np.frombuffer(f"{label}\0".encode(), np.uint8), ids.data, ids.starts, ids.ends)
+
+
+def _digest_table(scratch: Scratch, base: int, selection: Selection) -> Table:
+    return scratch.table(*selection.column("digest").T, base + selection.numbers())
+
+
+@dataclass(frozen=True)
+class FilePart(Stretch):
+    """The documents that came from one part of an input file."""
+
+    file: Readable
+    input: int  # the number of the file
+    index: int  # of the part in its file
+
+
+@dataclass(frozen=True)
+class _WithDocuments(Generic[R]):
+    function: Callable[[Any, FilePart], R]
+    stored: list[FilePart]
+
+    def __call__(self, part: Any) -> R:
+        return self.function(part, self.stored[part.index])
+
+
+class Corpus:
+    """`files` are the source's inputs, `validation` files last. Only what reads them again needs them."""
+
+    def __init__(self, tokens: Tokens, files: Sequence[Readable] = (), tiers: np.ndarray | None = None) -> None:
+        self.files = files
+        self.shards = shards_of(tokens)
+        self.training = tokens.manifest.counts["documents"]  # so many come from `files`, and they come first
+        if tiers is None:
+            tiers = np.full(sum(shard.counts["documents"] for shard in self.shards), VALIDATION, np.uint8)
+            tiers[: self.training] = 1
+        self.tiers = tiers  # uint8[documents]
+
+    def __len__(self) -> int:
+        return len(self.tiers)
+
+    def id_of(self, document: int) -> str:
+        shard = self.shards[bisect_right(self.shards, document, key=lambda shard: shard.first_document) - 1]
+        return Stretch(shard, slice(document, document + 1)).ids().strings()[0]
+
+    def select(self, tiers: range) -> Iterator[Selection]:
+        """The documents that are in these tiers now, block by block."""
+        starts = [shard.first_document for shard in self.shards]
+        for start in range(0, len(self), BLOCK_DOCUMENTS):
+            block = self.tiers[start : start + BLOCK_DOCUMENTS]
+            chosen, end = (block >= tiers[0]) & (block <= tiers[-1]), start + len(block)
+            if chosen.any():
+                shards = self.shards[bisect_right(starts, start) - 1 : bisect_left(starts, end)]
+                spans = (slice(max(start, s.first_document), min(end, s.document_range.stop)) for s in shards)
+                yield Selection(list(map(Stretch, shards, spans)), chosen)
+
+    def digest_tables(self, tiers: range, scratch: Scratch, work: Work, base: int = 0) -> list[Table]:
+        """For `spill.repeats`. A document's number is raised by `base`."""
+        return list(run_tasks(work, partial(_digest_table, scratch, base), self.select(tiers)))
+
+    @cached_property
+    def parts(self) -> list[FilePart]:
+        parts: list[FilePart] = []
+        for shard in self.shards:
+            for part in shard.parts():
+                index = parts[-1].index + 1 if parts and parts[-1].input == part.input else 0
+                parts.append(FilePart(shard, part.documents, self.files[part.input], part.input, index))
+        return parts
+
+    def parts_in(self, documents: slice) -> list[FilePart]:
+        """Those that overlap a range of documents."""
+        first = bisect_right(self.parts, documents.start, key=lambda part: part.documents.stop)
+        return self.parts[first : bisect_left(self.parts, documents.stop, key=lambda part: part.documents.start)]
+
+    def reread(
+        self, function: Callable[[Any, FilePart], R], wanted: Callable[[FilePart], object], work: Work
+    ) -> list[tuple[FilePart, R]]:
+        """Run a function on the wanted parts of the input files. It gets a reader's part, and that part's documents."""
+        by_file: dict[int, list[FilePart]] = {}
+        for part in self.parts:
+            by_file.setdefault(part.input, []).append(part)
+        jobs, done = [], list[FilePart]()
+        for number, parts in by_file.items():
+            skip = frozenset(part.index for part in parts if not wanted(part))
+            if len(skip) < len(parts):
+                jobs.append(FileJob(*self.files[number], _WithDocuments(function, parts), skip))
+                done += (part for part in parts if part.index not in skip)
+        return list(zip(done, (result for results in map_parts(jobs, work) for result in results), strict=True))

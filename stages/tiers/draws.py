@@ -1,0 +1,111 @@
+"""The choices that hashes of ids make: the validation set, the pools and the probe.
+
+Each costs up to three SHA-256 blocks for a document, and a few passes over the hashes, which wait in scratch files.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from stages.errors import InputError
+from stages.native.primitives import WRAP
+from stages.stage import Work
+from stages.store.manifests import Record
+from stages.tiers.corpus import KEPT, Corpus, Selection
+from stages.tiers.settings import PROBE, VALIDATION, Labels
+from stages.tiers.spill import Scratch, Spilled, run_tasks, scratch_of
+
+_DIGIT_BITS = 16
+
+
+class PoolsRequest(Record, frozen=True, kw_only=True):
+    divisors: list[int]  # descending, so tier 1 comes first
+    threshold: str | None = None
+    characters: int | None = None
+    share: float | None = None
+    probe: int = 0
+
+
+def _hash_block(scratch: Scratch, label: str, by_characters: bool, selection: Selection) -> tuple[Spilled, int]:
+    hashes = selection.id_hashes(label)
+    weights = selection.column("characters") if by_characters else np.ones_like(hashes)
+    return scratch.save(np.stack([hashes, weights, selection.numbers().astype(np.uint64)])), int(weights.sum())
+
+
+@dataclass(frozen=True)
+class _Hashed:
+    blocks: list[Spilled]  # uint64[3, documents]: their hashes, weights and numbers
+    total: int  # of the weights
+
+    def limit_for(self, budget: int) -> int:
+        """The least limit under which the hashes' weights reach the budget. It is found digit by digit."""
+        known = 0
+        for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
+            weight = np.zeros(1 << _DIGIT_BITS)  # float64 is exact up to 2^53
+            for block in self.blocks:
+                hashes, weights, _ = block.load()
+                digits = (hashes >> np.uint64(shift)) - np.uint64(known << _DIGIT_BITS)
+                if (inside := digits < len(weight)).any():
+                    weight += np.bincount(digits[inside].astype(np.int64), weights[inside], len(weight))
+            digit = int(np.cumsum(weight).searchsorted(budget))
+            known, budget = known << _DIGIT_BITS | digit, budget - int(weight[:digit].sum())
+        return known + 1
+
+    def move_below(self, limit: int, tiers: np.ndarray, tier: int) -> None:
+        for block in self.blocks if limit else ():
+            hashes, _, numbers = block.load()
+            tiers[numbers[hashes <= np.uint64(limit - 1)]] = tier
+
+
+@contextmanager
+def _hashed(corpus: Corpus, tiers: range, label: str, work: Work, by_characters: bool = False) -> Iterator[_Hashed]:
+    with scratch_of(work) as scratch:
+        blocks = list(run_tasks(work, partial(_hash_block, scratch, label, by_characters), corpus.select(tiers)))
+        yield _Hashed([spilled for spilled, _ in blocks], sum(total for _, total in blocks))
+
+
+def hold_out(corpus: Corpus, share: float, count: int, label: str, work: Work) -> None:
+    """Move a share or a count of the documents to validation."""
+    if count > corpus.training:
+        raise InputError(
+            f"`validation` asks for {count:,} documents, but it has only {corpus.training:,}.\n"
+            "Lower it, or give a share such as 0.01."
+        )
+    if share or count:
+        with _hashed(corpus, KEPT, label, work) as hashed:
+            hashed.move_below(hashed.limit_for(count) if count else int(share * WRAP), corpus.tiers, VALIDATION)
+
+
+def _threshold(pools: PoolsRequest, hashed: _Hashed) -> int:
+    if pools.threshold is not None:
+        return int(pools.threshold)
+    budget = pools.characters if pools.share is None else math.ceil(pools.share * hashed.total)
+    assert budget is not None
+    if not 0 < budget <= hashed.total:
+        raise InputError(
+            f"Its pools ask for {budget:,} characters, but its training documents have {hashed.total:,}.\n"
+            "Lower `pools.characters`, or add files."
+        )
+    return hashed.limit_for(budget)
+
+
+def draw_pools(corpus: Corpus, pools: PoolsRequest, labels: Labels, work: Work) -> int:
+    """Move the kept documents to their pools and the probe. Returns the threshold."""
+    with _hashed(corpus, KEPT, labels.pool, work, by_characters=True) as hashed:
+        threshold = _threshold(pools, hashed)
+        hashed.move_below(WRAP, corpus.tiers, len(pools.divisors) + 1)
+        for tier, divisor in reversed(list(enumerate(pools.divisors, 1))):
+            hashed.move_below(threshold // divisor, corpus.tiers, tier)
+    if pools.probe:
+        with _hashed(corpus, range(1, 2), labels.probe, work) as hashed:
+            if pools.probe > hashed.total:
+                raise InputError(
+                    f"Its probe asks for {pools.probe:,} documents, but its smallest pool has {hashed.total:,}.\n"
+                    "Lower `pools.probe`, or make the pools larger."
+                )
+            hashed.move_below(hashed.limit_for(pools.probe), corpus.tiers, PROBE)
+    return threshold

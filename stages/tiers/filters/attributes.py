@@ -1,0 +1,113 @@
+"""`attributes`: files of the user's own scores, joined to the documents by id.
+
+Each row is held to the tests as it is read, so only verdicts are joined, in ranges of the ids' digests.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from stages.errors import InputError
+from stages.stage import Work
+from stages.tiers.corpus import Corpus, Readable, Selection
+from stages.tiers.filters.conditions import Test, Verdicts, as_text, digests_of, is_absent
+from stages.tiers.settings import VALIDATION
+from stages.tiers.spill import KeyRange, Scratch, Table, among, key_ranges, run_tasks, wide_keys
+from stages.tokenize.readers.files import Part, read_fields
+from stages.tokenize.readers.records import MISSING
+from stages.tokenize.scheduling import FileJob, map_parts
+
+# A row of a table says that an id has a row at all, or it has `_FAILS` or `_PASSES` plus twice the index of a test.
+_HAS_ROW, _FAILS, _PASSES = 0, 1, 2
+
+
+def _words(digests: np.ndarray) -> np.ndarray:
+    return digests.view(">u8").astype(np.uint64).reshape(-1, 2).T
+
+
+def _id_of(part: Part, record: int, names: list[str], values: list[object]) -> str:
+    try:
+        return as_text(next(value for value in values if not is_absent(value)))
+    except StopIteration:
+        cause = f"is missing, and attributes are joined by it.\nGive each row the field `{names[0]}`"
+    except TypeError as error:
+        cause = f"{error}.\nWrite the ids as text"
+    raise InputError(f"{part.locate(record)}: the id {cause}.")
+
+
+def _verdict_table(scratch: Scratch, tests: list[Test], id_names: list[str], part: Part) -> tuple[Table, set[int]]:
+    """With the indices of the tests whose field it has."""
+    ids, verdicts, given = [], [Verdicts(test, part) for test in tests], [list[int]() for _ in tests]
+    for record, values in read_fields(part, [*(test.condition.field or "" for test in tests), *id_names]):
+        for verdict, rows, value in zip(verdicts, given, values, strict=False):
+            verdict.present |= value is not MISSING
+            if not is_absent(value) and value != "":  # so that another file may give what this one leaves empty
+                verdict.add(record, value)
+                rows.append(len(ids))
+        ids.append(_id_of(part, record, id_names, values[len(tests) :]))
+    digests = digests_of(ids)
+    codes = [np.where(verdict.passed(), _PASSES, _FAILS) + 2 * verdict.test.index for verdict in verdicts]
+    keys = np.concatenate([digests, *(digests[rows] for rows in given)])
+    table = scratch.table(*_words(keys), np.concatenate([np.full(len(ids), _HAS_ROW), *codes]))
+    return table, {verdict.test.index for verdict in verdicts if verdict.present}
+
+
+def _id_table(scratch: Scratch, selection: Selection) -> Table:
+    digests = np.concatenate([digests_of(ids.strings()) for ids in selection.ids()])
+    return scratch.table(*_words(digests), selection.numbers())
+
+
+@dataclass(frozen=True)
+class Joined:
+    """The documents of one range of ids, as arrays of their numbers."""
+
+    without_row: np.ndarray
+    failing: dict[int, np.ndarray]  # by the index of a test
+    in_doubt: dict[int, np.ndarray]  # those that one row passes and another fails
+
+
+def _join(verdict_tables: int, tests: list[int], task: KeyRange) -> Joined:
+    tables = list(task.by_table())
+    rows, documents = np.hstack(tables[:verdict_tables]), np.hstack(tables[verdict_tables:])
+    del tables
+    rows, documents = rows[:, np.lexsort(rows[1::-1])], documents[:, np.argsort(documents[0])]
+    digests, ids, numbers = wide_keys(*rows[:2]), wide_keys(*documents[:2]), documents[2].astype(np.int64)
+
+    def having(code: int) -> np.ndarray:
+        return among(ids, digests[rows[2] == code])
+
+    passing = {test: having(_PASSES + 2 * test) for test in tests}
+    return Joined(
+        numbers[~having(_HAS_ROW)],
+        {test: numbers[~passing[test]] for test in tests},
+        {test: numbers[passing[test] & having(_FAILS + 2 * test)] for test in tests},
+    )
+
+
+class Attributes:
+    """`tests` are those whose field some row has. The others are left to the source's own records."""
+
+    def __init__(
+        self, files: Sequence[Readable], tests: list[Test], id_field: str | int | None, scratch: Scratch, work: Work
+    ) -> None:
+        id_names = list(dict.fromkeys([id_field if id_field and isinstance(id_field, str) else "id", "id"]))
+        tests = [test for test in tests if test.condition.field not in (None, *id_names)]
+        read = partial(_verdict_table, scratch, tests, id_names)
+        parts = [part for parts in map_parts([FileJob(*file, read) for file in files], work) for part in parts]
+        self._tables = [table for table, _ in parts]
+        self.tests = [test for test in tests if any(test.index in present for _, present in parts)]
+
+    def join(self, corpus: Corpus, scratch: Scratch, work: Work) -> Iterator[Joined]:
+        ids = list(run_tasks(work, partial(_id_table, scratch), corpus.select(range(VALIDATION + 1))))
+        join = partial(_join, len(self._tables), [test.index for test in self.tests])
+        for joined in run_tasks(work, join, key_ranges(self._tables + ids)):
+            for test in self.tests:
+                if len(doubtful := joined.in_doubt[test.index]):
+                    raise InputError(
+                        f"`attributes` has several rows for the id {corpus.id_of(int(doubtful.min()))!r}, and their "
+                        f"`{test.condition.field}` passes `where` in one and fails in another.\n"
+                        "Keep one row for each id, and give each document an id of its own."
+                    )
+            yield joined

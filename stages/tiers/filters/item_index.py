@@ -1,0 +1,114 @@
+"""An index of the runs of words in benchmark items, and the kernel that holds documents to it.
+
+Nearly every run of a document is turned away by a bit filter. One that is not leads to the items that have it, and each
+of those is measured once for that document.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stages.native.jit import inline, kernel
+from stages.tiers.spill import Scratch, Spilled
+from stages.tiers.text.words import Hashes, runs_of
+
+u64 = np.uint64
+_COMMON = 8  # a run that more items have, such as one of a shared prompt, leads to an item only if it must
+
+
+@inline
+def _find(runs: np.ndarray, run: np.uint64) -> int:
+    low, high = 0, len(runs) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if runs[middle] < run else (low, middle)
+    return low if runs[low] == run else -1
+
+
+@inline
+def _coverage(runs: np.ndarray, seen: np.ndarray, visitor: int, n: int) -> float:
+    """The share of an item's words that lie in a run which the document has."""
+    covered = end = 0
+    for at in range(len(runs)):
+        if seen[runs[at]] == visitor:
+            covered += at + n - max(at, end)
+            end = at + n
+    return covered / (len(runs) + n - 1)
+
+
+@kernel
+def _scan(
+    runs: np.ndarray,
+    bounds: np.ndarray,
+    bits: np.ndarray,
+    distinct: np.ndarray,
+    owners: np.ndarray,
+    owner_bounds: np.ndarray,
+    item_runs: np.ndarray,
+    item_bounds: np.ndarray,
+    n: int,
+    coverage: float,
+    seen: np.ndarray,
+    tried: np.ndarray,
+    shared: np.ndarray,
+    found: np.ndarray,
+    items: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """`seen` and `tried` start as zeros, and note the last document that had a run or met an item."""
+    mask = u64(len(bits) - 1)
+    for document in range(len(bounds) - 1):
+        visitor, count = document + 1, 0
+        for run in runs[bounds[document] : bounds[document + 1]]:
+            word = bits[run >> u64(32) & mask]
+            if word >> (run >> u64(1) & u64(63)) & word >> (run >> u64(7) & u64(63)) & u64(1):
+                number = _find(distinct, run)
+                if number >= 0 and seen[number] != visitor:
+                    seen[number], shared[count] = visitor, number
+                    count += 1
+        for number in shared[:count]:
+            for item in owners[owner_bounds[number] : owner_bounds[number + 1]]:
+                if tried[item] == visitor:
+                    continue
+                tried[item] = visitor
+                score = _coverage(item_runs[item_bounds[item] : item_bounds[item + 1]], seen, visitor, n)
+                if score > coverage:
+                    found[item] = True
+                    if score > scores[document] or (score == scores[document] and item < items[document]):
+                        scores[document], items[document] = score, item
+
+
+@dataclass(frozen=True)
+class ItemIndex:
+    """Of items that all have at least `n` words."""
+
+    n: int
+    coverage: float
+    names: Spilled  # int64[items]: the caller's number for each
+    arrays: tuple[Spilled, ...]  # those of `_scan`, from `bits` to `item_bounds`
+
+    @classmethod
+    def of(cls, items: Hashes, names: np.ndarray, n: int, coverage: float, scratch: Scratch) -> "ItemIndex":
+        runs = runs_of(items, n)
+        distinct, item_runs, times = np.unique(runs.values, return_inverse=True, return_counts=True)
+        bits = np.zeros(1 << (len(distinct) // 4).bit_length(), np.uint64)
+        masks = [u64(1) << (distinct >> u64(shift) & u64(63)) for shift in (1, 7)]
+        np.bitwise_or.at(bits, distinct >> u64(32) & u64(len(bits) - 1), masks[0] | masks[1])
+
+        # Where an item's common runs cannot cover enough of it, a document must have one of its others too.
+        owners, common = np.repeat(np.arange(len(names)), runs.sizes), times[item_runs] > _COMMON
+        starts = (np.arange(len(owners)) + n * owners)[common]
+        covered = np.bincount(owners[common], np.minimum(np.diff(starts, prepend=-n), n), len(names))
+        leads = ~common | (covered / items.sizes > coverage)[owners]
+        owner_bounds = np.append(0, np.cumsum(np.bincount(item_runs[leads], minlength=len(distinct))))
+        arrays = bits, distinct, owners[leads][np.argsort(item_runs[leads])], owner_bounds, item_runs, runs.bounds
+        return cls(n, coverage, scratch.save(names), tuple(map(scratch.save, arrays)))
+
+    def search(self, words: Hashes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each text its best score, or 0, and that item's name. And the names of all items that some text holds."""
+        runs, names, arrays = runs_of(words, self.n), self.names.load(), [array.load() for array in self.arrays]
+        seen, tried = np.zeros(len(arrays[1]), np.int32), np.zeros(len(names), np.int32)
+        shared, found = np.empty(runs.sizes.max(initial=0), np.int64), np.zeros(len(names), bool)
+        items, scores = np.zeros(len(words.sizes), np.int64), np.zeros(len(words.sizes))
+        _scan(runs.values, runs.bounds, *arrays, self.n, self.coverage, seen, tried, shared, found, items, scores)  # type: ignore[call-arg]
+        return scores, names[items], names[found]

@@ -1,0 +1,161 @@
+"""`dedup = { similarity }`: a document goes if it is similar enough to one that wins over it.
+
+Validation documents and the kept ones of `against` sources win over all others, and a kept document wins over later
+ones. It takes four rounds, of which only the last runs in a single process:
+
+1. Sign each file that is not signed yet.
+2. Cut the signatures into bands. Documents that agree in a band, or in their digest, share a bucket.
+3. Read the documents that share any bucket again, and spill their sets of runs.
+4. Walk those documents in order. Compare each, exactly, with the kept ones that its buckets remember.
+
+A bucket remembers only `BUCKET_MEMORY` documents, which bounds the work that a crowded one can cause.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from stages.stage import Work
+from stages.store.artifacts import Store
+from stages.tiers.corpus import HELD_OUT, KEPT, Corpus, FilePart, Selection
+from stages.tiers.filters.base import Findings
+from stages.tiers.filters.near_walk import BUCKET_MEMORY, CAPACITY_BITS, HEADER_WORDS, Walk, band_keys, with_headers
+from stages.tiers.settings import Reason
+from stages.tiers.signatures import Signed, sign
+from stages.tiers.spill import KeyRange, Scratch, Spilled, Table, key_ranges, run_tasks
+from stages.tiers.text.kernels import SIGNATURE_VALUES
+from stages.tiers.text.reading import stored_texts
+from stages.tiers.text.words import distinct_runs, words_of
+from stages.tokenize.readers.files import Part
+
+_MOST_MISSED = Fraction(1, 10_000)  # of the pairs that just reach the threshold
+
+
+def band_width(similarity: float) -> int:
+    """The most values in a band that still finds nearly every pair at the threshold.
+
+    >>> band_width(0.8), band_width(1.0)
+    (5, 128)
+    """
+    agree = Fraction(str(similarity))
+    widths = range(SIGNATURE_VALUES, 0, -1)
+    return next((width for width in widths if (1 - agree**width) ** (SIGNATURE_VALUES // width) <= _MOST_MISSED), 1)
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """Documents that the walk takes together."""
+
+    source: int  # 0 for the source itself, and 1 for the first of `against`
+    selection: Selection
+    signed: list[Signed]  # the parts that they come from
+    wins: bool  # whether they stay in any case
+
+
+def _band_table(scratch: Scratch, width: int, turn: _Turn) -> Table:
+    documents = turn.selection.numbers()
+    keys, owners = [turn.selection.column("digest")[:, 0]], [documents]
+    for part in turn.signed:
+        signed, signatures = part.of(documents)
+        keys.append(band_keys(signatures, width))
+        owners.append(np.repeat(signed, SIGNATURE_VALUES // width))
+    return scratch.table(np.concatenate(keys), np.concatenate(owners))
+
+
+@dataclass(frozen=True)
+class _Buckets:
+    """Those of one range of keys that hold several documents."""
+
+    members: Spilled  # int64[members, 2]: a document, and its bucket's `first slot << CAPACITY_BITS | slots`
+    bounds: np.ndarray  # int64[turns + 1]: where the members of each turn start
+    slots: int
+
+
+def _fill_buckets(scratch: Scratch, task: KeyRange) -> _Buckets:
+    keys, sizes = task.repeated_keys(BUCKET_MEMORY + 1)
+    slots = sizes - 1  # the last member need not be remembered
+    buckets = np.cumsum(slots) - slots << CAPACITY_BITS | slots
+    path, bounds = scratch.new_path(), [0]
+    with path.open("wb") as file:
+        for found, documents in task.by_table(keys):
+            file.write(np.stack([documents.astype(np.int64), buckets[keys.searchsorted(found)]], axis=1).tobytes())
+            bounds.append(bounds[-1] + len(found))
+    return _Buckets(Spilled(path, np.dtype(np.int64), (bounds[-1], 2)), np.array(bounds), int(slots.sum()))
+
+
+def _members(ranges: list[_Buckets], turn: int) -> np.ndarray:
+    """As `_Buckets.members`, with slots numbered through all ranges."""
+    members, first_slot = [], 0
+    for buckets in ranges:
+        start, end = buckets.bounds[turn : turn + 2]
+        members.append(buckets.members.load()[start:end] + np.array([0, first_slot << CAPACITY_BITS]))
+        first_slot += buckets.slots
+    return np.concatenate(members)
+
+
+def _has_any(candidates: np.ndarray, part: FilePart) -> bool:
+    return bool(candidates[part.documents].any())
+
+
+def _spill_sets(scratch: Scratch, candidates: Spilled, part: Part, stored: FilePart) -> tuple[Spilled, Spilled]:
+    """The candidates' sets end to end, and int64[2, candidates]: each document and where its set starts."""
+    path, index, size = scratch.new_path(), [], 0
+    with path.open("wb") as file:
+        for rows, texts in stored_texts(part, stored, candidates.load()[stored.documents]):
+            sets, documents = distinct_runs(words_of(texts)), stored.documents.start + rows
+            file.write(with_headers(sets, stored.column("digest")[rows]).data)
+            index.append(np.stack([documents, size + sets.bounds[:-1] + HEADER_WORDS * np.arange(len(rows))]))
+            size += len(sets.values) + HEADER_WORDS * len(rows)
+    return Spilled(path, np.dtype(np.uint64), (size,)), scratch.save(np.hstack(index))
+
+
+@dataclass(frozen=True)
+class NearDuplicate:
+    REASONS: ClassVar[tuple[Reason, ...]] = ("duplicate", "near-duplicate")
+
+    similarity: float
+    rivals: Sequence[Corpus]
+    store: Store
+
+    def _turns(self, sources: list[Corpus], signed: list[dict[tuple[int, int], Signed]]) -> Iterator[_Turn]:
+        rivals = [(source, tiers, True) for source in range(1, len(sources)) for tiers in (HELD_OUT, KEPT)]
+        for source, tiers, wins in [(0, HELD_OUT, True), *rivals, (0, KEPT, False)]:
+            for selection in sources[source].select(tiers):
+                parts = sources[source].parts_in(selection.block)
+                yield _Turn(source, selection, [signed[source][part.input, part.index] for part in parts], wins)
+
+    def removals(self, corpus: Corpus, findings: Findings, scratch: Scratch, work: Work) -> Iterator[np.ndarray]:
+        sources = [corpus, *self.rivals]
+        signed = [sign(source, self.store, work) for source in sources]
+        findings.signatures = sorted({part.folder.name for parts in signed for part in parts.values()})
+        turns = list(self._turns(sources, signed))
+
+        tables = list(run_tasks(work, partial(_band_table, scratch, band_width(self.similarity)), turns))
+        ranges = list(run_tasks(work, partial(_fill_buckets, scratch), key_ranges(tables, scale=4)))
+        for table in tables:
+            table.spilled.path.unlink()
+
+        sets: dict[tuple[int, int, int], tuple[Spilled, Spilled]] = {}
+        for number, source in enumerate(sources):
+            candidates = np.zeros(len(source), bool)
+            for at in (at for at, turn in enumerate(turns) if turn.source == number):
+                candidates[_members(ranges, at)[:, 0]] = True
+            spill = partial(_spill_sets, scratch, scratch.save(candidates))
+            for part, spilled in source.reread(spill, partial(_has_any, candidates), work):
+                sets[number, part.input, part.index] = spilled
+
+        room = sum(spilled.shape[0] for spilled, _ in sets.values())
+        walk = Walk(self.similarity, sum(buckets.slots for buckets in ranges), room, scratch)
+        for at, turn in enumerate(turns):
+            members = _members(ranges, at)
+            members, batches = members[np.argsort(members[:, 0])], []
+            for part in (part.part for part in turn.signed):
+                if spilled := sets.get((turn.source, part.input, part.index)):
+                    start, end = members[:, 0].searchsorted([part.documents.start, part.documents.stop])
+                    batches += walk.take(turn.source, members[start:end], *(file.load() for file in spilled), turn.wins)
+            if batches:
+                yield np.concatenate(batches)

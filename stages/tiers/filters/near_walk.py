@@ -1,0 +1,173 @@
+"""The last round of the near-duplicate filter, and its kernels: each document meets the kept ones in its buckets.
+
+The walk has two arrays. `kept` holds the sets of runs of the documents that stayed, each after a header. `slots` holds
+for each bucket where in `kept` the documents that it remembers are. Large ones lie in scratch files.
+"""
+
+import mmap
+from collections.abc import Iterator
+
+import numpy as np
+
+from stages.native.jit import inline, kernel
+from stages.tiers.filters.base import removed
+from stages.tiers.settings import REASONS
+from stages.tiers.spill import Scratch
+from stages.tiers.text.kernels import clear_for, scramble, slot_of, table_for
+from stages.tiers.text.words import Hashes
+
+u64 = np.uint64
+BUCKET_MEMORY, CAPACITY_BITS = 16, 5
+# The words of a header. `_VISITOR` marks a kept document that the present one has met in another bucket already.
+_SIZE, _HIGH, _LOW, _NAME, _VISITOR = range(5)
+HEADER_WORDS = 5
+_SOURCE_SHIFT = 48  # a document's name is `source << _SOURCE_SHIFT | its number`
+_EQUAL = 2.0  # the score of equal digests, which beats equal sets of runs
+MOST_WORDS_IN_MEMORY = 1 << 25
+_DOCUMENTS_AT_ONCE = 256  # between two releases of the pages of scratch files
+
+
+@kernel
+def _hash_bands(signatures: np.ndarray, width: int, keys: np.ndarray) -> None:
+    for document in range(keys.shape[0]):
+        for band in range(keys.shape[1]):
+            key = scramble(u64(band + 1))
+            for value in range(band * width, (band + 1) * width):
+                key = scramble(key + u64(signatures[document, value]))
+            keys[document, band] = key
+
+
+def band_keys(signatures: np.ndarray, width: int) -> np.ndarray:
+    """uint64[documents * bands]: one hash for each `width` values of each signature."""
+    keys = np.empty((len(signatures), signatures.shape[1] // width), np.uint64)
+    _hash_bands(signatures, width, keys)
+    return keys.ravel()
+
+
+def with_headers(sets: Hashes, digests: np.ndarray) -> np.ndarray:
+    """uint64: each set after its header."""
+    headers = np.zeros((len(digests), HEADER_WORDS), np.uint64)
+    headers[:, _SIZE], headers[:, _HIGH : _LOW + 1] = sets.sizes, digests
+    return np.insert(sets.values, np.repeat(sets.bounds[:-1], HEADER_WORDS), headers.ravel())
+
+
+@inline
+def _similarity(table: np.ndarray, mask: np.uint64, size: int, other: np.ndarray, floor: float) -> float:
+    """Of the `size` runs in the table and the `other` ones, or 0 as soon as it cannot reach `floor`."""
+    needed = np.int64(floor * (size + len(other)) / (1 + floor)) - 1
+    shared = len(other)
+    if min(size, shared) < max(needed, 1):
+        return 0.0
+    for run in other:
+        shared -= table[slot_of(table, mask, run)] != run
+        if shared < needed:
+            return 0.0
+    return shared / (size + len(other) - shared)
+
+
+@inline
+def _remember(slots: np.ndarray, bucket: int, kept: np.ndarray, new: int) -> None:
+    """A full bucket forgets its longest document for a shorter one. Behind a common template, those match most."""
+    first = bucket >> CAPACITY_BITS
+    longest = first
+    for slot in range(first, first + (bucket & (1 << CAPACITY_BITS) - 1)):
+        if not slots[slot]:
+            slots[slot] = new
+            return
+        size, most = kept[slots[slot] + _SIZE], kept[slots[longest] + _SIZE]
+        if size > most or (size == most and slots[slot] > slots[longest]):
+            longest = slot
+    if kept[new + _SIZE] < kept[slots[longest] + _SIZE]:
+        slots[longest] = new
+
+
+@kernel
+def _walk(
+    sets: np.ndarray,
+    starts: np.ndarray,
+    names: np.ndarray,
+    buckets: np.ndarray,
+    bounds: np.ndarray,
+    slots: np.ndarray,
+    kept: np.ndarray,
+    used: int,
+    table: np.ndarray,
+    threshold: float,
+    wins: bool,
+    matches: np.ndarray,
+    scores: np.ndarray,
+) -> int:
+    """Document `i` has its header at `sets[starts[i]]` and is in `buckets[bounds[i]:bounds[i + 1]]`. If it goes, it
+    gets a score and the name of its best match, the earliest of equals. Returns how much of `kept` is used."""
+    for document in range(len(starts)):
+        own, visitor = sets[starts[document] :], u64(names[document] + 1)
+        size, mask, best, match = np.int64(own[_SIZE]), u64(0), 0.0, 0
+        for bucket in buckets[bounds[document] : bounds[document] if wins else bounds[document + 1]]:
+            first = bucket >> CAPACITY_BITS
+            for other in slots[first : first + (bucket & (1 << CAPACITY_BITS) - 1)]:
+                if not other or kept[other + _VISITOR] == visitor:
+                    continue
+                kept[other + _VISITOR] = visitor
+                score = _EQUAL
+                if kept[other + _HIGH] != own[_HIGH] or kept[other + _LOW] != own[_LOW]:
+                    if not mask:
+                        mask = clear_for(table, size)
+                        for run in own[HEADER_WORDS : HEADER_WORDS + size]:
+                            table[slot_of(table, mask, run)] = run
+                    runs = kept[other + HEADER_WORDS : other + HEADER_WORDS + np.int64(kept[other + _SIZE])]
+                    score = _similarity(table, mask, size, runs, max(threshold, best))
+                if score >= threshold and (score > best or (score == best and other < match)):
+                    best, match = score, other
+        if match:
+            matches[document], scores[document] = kept[match + _NAME], best
+            continue
+        for at in range(HEADER_WORDS + size):
+            kept[u64(used + at)] = own[u64(at)]
+        kept[used + _NAME] = names[document]
+        for bucket in buckets[bounds[document] : bounds[document + 1]]:
+            _remember(slots, bucket, kept, used)
+        used += HEADER_WORDS + size
+    return used
+
+
+class Walk:
+    def __init__(self, threshold: float, slots: int, words: int, scratch: Scratch) -> None:
+        self._threshold = threshold
+        self._maps: list[mmap.mmap] = []
+        self._slots = self._zeros(slots, scratch).view(np.int64)
+        self._kept = self._zeros(1 + words, scratch)
+        self._used = 1  # since 0 marks an empty slot
+
+    def _zeros(self, count: int, scratch: Scratch) -> np.ndarray:
+        if count <= MOST_WORDS_IN_MEMORY:
+            return np.zeros(count, np.uint64)
+        path = scratch.new_path()
+        with path.open("w+b") as file:
+            for start in range(0, 8 * count, 1 << 20):  # really written, so a full disk is an error and no SIGBUS
+                file.write(bytes(min(1 << 20, 8 * count - start)))
+            file.flush()
+            self._maps.append(mmap.mmap(file.fileno(), 0))
+        return np.frombuffer(self._maps[-1], np.uint64)
+
+    def take(
+        self, source: int, members: np.ndarray, sets: np.ndarray, index: np.ndarray, wins: bool
+    ) -> Iterator[np.ndarray]:
+        """Walk some documents of one part. `members` is int64[rows, 2]: an ascending document, and a bucket of it."""
+        documents, bounds = np.unique(members[:, 0], return_index=True)
+        bounds, buckets = np.append(bounds, len(members)), members[:, 1].copy()
+        starts, names = index[1, index[0].searchsorted(documents)], source << _SOURCE_SHIFT | documents
+        table = table_for(sets[starts + _SIZE])
+        matches, scores = np.zeros(len(documents), np.int64), np.zeros(len(documents))
+        for first in range(0, len(documents), _DOCUMENTS_AT_ONCE):
+            now = slice(first, first + _DOCUMENTS_AT_ONCE)
+            state = self._slots, self._kept, self._used, table, self._threshold, wins
+            self._used = _walk(
+                sets, starts[now], names[now], buckets, bounds[first:], *state, matches[now], scores[now]
+            )
+            for mapped in self._maps:
+                mapped.madvise(mmap.MADV_DONTNEED)  # they stay in the page cache, which the system can reclaim
+        if (gone := scores > 0).any():
+            rule, match = np.divmod(matches[gone], 1 << _SOURCE_SHIFT)
+            rows = removed("near-duplicate", documents[gone], rule=rule, match=match, score=np.minimum(scores[gone], 1))
+            rows["reason"][scores[gone] == _EQUAL] = REASONS.index("duplicate")
+            yield rows

@@ -1,0 +1,171 @@
+"""Grouping more rows by a hash than memory holds.
+
+Each task of a first round sorts its rows by their hash into a scratch file. Each task of a second round takes one range
+of hashes from all those files. So memory depends on the size of a task alone, and any executor can run both rounds.
+"""
+
+import secrets
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from stages.native.primitives import WRAP
+from stages.stage import Work
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+ROWS_PER_RANGE = 1 << 21
+
+
+@dataclass(frozen=True)
+class Spilled:
+    """An array in a scratch file."""
+
+    path: Path
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    def load(self) -> np.ndarray:
+        """Read-only. It leaves memory with its last view."""
+        if 0 in self.shape:
+            return np.frombuffer(b"", self.dtype).reshape(self.shape)
+        return np.asarray(np.memmap(self.path, self.dtype, "r", shape=self.shape))
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A folder that all workers reach. Each file gets a new name, since a cluster may run a task twice."""
+
+    folder: Path
+
+    def new_path(self) -> Path:
+        return self.folder / secrets.token_hex(8)
+
+    def save(self, array: np.ndarray) -> Spilled:
+        path = self.new_path()
+        path.write_bytes(np.ascontiguousarray(array).ravel().view(np.uint8).data)
+        return Spilled(path, array.dtype, array.shape)
+
+    def table(self, keys: np.ndarray, *columns: np.ndarray) -> "Table":
+        order, table = np.argsort(keys), np.empty((1 + len(columns), len(keys)), np.uint64)
+        for row, column in zip(table, (keys, *columns), strict=True):
+            row[:] = column[order]
+        return Table(self.save(table))
+
+
+@contextmanager
+def scratch_of(work: Work) -> Iterator[Scratch]:
+    """Beside the draft, so that nothing of it is published."""
+    folder = work.draft.folder.with_name(secrets.token_hex(8))
+    folder.mkdir()
+    try:
+        yield Scratch(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def run_tasks(work: Work, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+    """A lone task is not worth waking a worker for."""
+    tasks = iter(tasks)
+    first = list(islice(tasks, 2))
+    return work.executor.map(function, chain(first, tasks)) if len(first) > 1 else map(function, first)
+
+
+@dataclass(frozen=True)
+class Table:
+    """uint64[columns, rows], ascending in the first column, which is the key."""
+
+    spilled: Spilled
+    base: int = 0  # added to the last column as it is read
+
+    def __len__(self) -> int:
+        return self.spilled.shape[1]
+
+
+@dataclass(frozen=True)
+class KeyRange:
+    """The rows of some tables whose keys lie from `lowest` to `highest`."""
+
+    tables: Sequence[Table]
+    lowest: int
+    highest: int
+
+    def _mapped(self, table: Table) -> np.ndarray:
+        rows = table.spilled.load()
+        start, end = (
+            rows[0].searchsorted(np.uint64(self.lowest)),
+            rows[0].searchsorted(np.uint64(self.highest), "right"),
+        )
+        return rows[:, start:end]
+
+    def by_table(self, keys: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """uint64[columns, rows] for each table: all its rows, or those with one of the ascending `keys`."""
+        for table in self.tables:
+            rows = self._mapped(table)
+            rows = rows.copy() if keys is None else rows[:, among(rows[0], keys)]
+            rows[-1] += np.uint64(table.base)
+            yield rows
+
+    def repeated_keys(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The keys of several rows, ascending, and how many rows each has, up to `most`. A key that fills whole tables
+        takes no more memory than `most` rows of each."""
+        clipped = [np.empty(0, np.uint64)]
+        for table in self.tables:
+            keys = self._mapped(table)[0]
+            clipped += [keys[:most].copy(), keys[most:][keys[most:] != keys[:-most]]]
+        keys = np.concatenate(clipped)
+        keys.sort()
+        repeated, further = np.unique(keys[1:][keys[1:] == keys[:-1]], return_counts=True)
+        return repeated, np.minimum(further + 1, most)
+
+
+def key_ranges(tables: Sequence[Table], scale: int = 1) -> list[KeyRange]:
+    """Even ranges of hashes, each with about `scale * ROWS_PER_RANGE` rows."""
+    count = 1 + sum(map(len, tables)) // (scale * ROWS_PER_RANGE)
+    return [KeyRange(tables, low, end - 1) for low, end in pairwise(WRAP * n // count for n in range(count + 1))]
+
+
+def among(values: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    """bool[len(values)]: which are in `ascending`."""
+    if not len(ascending):
+        return np.zeros(len(values), bool)
+    return ascending[np.minimum(ascending.searchsorted(values), len(ascending) - 1)] == values
+
+
+def wide_keys(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    """S16[rows]: 128-bit digests as values that sort and compare."""
+    return np.stack([high, low], axis=1).astype(">u8").view("S16").ravel()
+
+
+def _first_of_each(rows: np.ndarray) -> np.ndarray:
+    """Of rows in the order of their digests."""
+    first = np.ones(rows.shape[1], bool)
+    first[1:] = (rows[:2, 1:] != rows[:2, :-1]).any(axis=0)
+    return rows[:, first]
+
+
+def _repeats_in(task: KeyRange) -> np.ndarray:
+    keys, _ = task.repeated_keys(2)
+    if not len(keys):
+        return np.empty((2, 0), np.int64)
+    firsts = np.hstack([_first_of_each(rows[:, np.lexsort(rows[::-1])]) for rows in task.by_table(keys)])
+    firsts = _first_of_each(firsts[:, np.lexsort(firsts[1::-1])])
+    digests, pairs = wide_keys(*firsts[:2]), []
+    for rows in task.by_table(keys):
+        first = firsts[2, digests.searchsorted(wide_keys(*rows[:2]))]
+        pairs.append(np.stack([rows[2], first])[:, rows[2] != first])
+    return np.hstack(pairs).view(np.int64)
+
+
+def repeats(tables: Sequence[Table], work: Work) -> Iterator[np.ndarray]:
+    """For tables of a digest's high word, its low word and a number that no other row has: int64[2, repeats], in
+    batches. It pairs the number of each row that repeats a digest with that of the first row to have it. An earlier
+    table comes first, and within a table a lower number."""
+    return run_tasks(work, _repeats_in, key_ranges(tables))
