@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pipeline.cli.asking import BatchSize
 from pipeline.cli.options import AsJson, Root, global_root, open_project
 from pipeline.cli.output import print_json, print_table, say
 from pipeline.cli.progress import Display
@@ -25,6 +26,7 @@ _VERDICTS = {
 def diff(
     a: Annotated[str, typer.Argument(metavar="A", help="An arm, or a lock file.")],
     b: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    batch_size: BatchSize = None,
     root: Root = None,
     as_json: AsJson = False,
 ) -> None:
@@ -37,7 +39,7 @@ def diff(
         if root or global_root.get():
             raise
         project = None  # two lock files need none
-    result = diff(project, a, b, Display())
+    result = diff(project, a, b, Display(), batch_size)
     (print_json if as_json else _render)(result)
     raise typer.Exit(0 if result.same else 1)
 
@@ -47,6 +49,11 @@ def _value(value: Any) -> str:
 
 
 def _where(first: "FirstDifference") -> str:
+    if first.batch_size:
+        then = "differ" if first.a and first.b else f"part, since {'B' if first.a else 'A'} ends"
+        return (
+            f"They agree for {first.row:,} rows. At step {first.step:,}, in batches of {first.batch_size}, they {then}."
+        )
     if first.step is not None:
         return f"The draws part at step {first.step}, row {first.row}."
     if first.a and first.a == first.b:

@@ -55,5 +55,7 @@ def _render(match: "Match") -> None:
     if match.uses:
         lines = [f"  {use.epoch:>5}  {use.position:>10}  {use.step:>8}" for use in match.uses]
         say("\n".join([f"  {'epoch':>5}  {'position':>10}  {'step':>8}", *lines]))
+        if isinstance(match.withdrawn_at, int):
+            say(f"  It is withdrawn from step {match.withdrawn_at:,} on.")
     else:
         say(f"  {'No steps can be listed' if match.trained is None else 'No step trains on it'}: {match.reason}.")

@@ -26,7 +26,7 @@ def plan(
     if as_json:
         print_json(result)
         return
-    (_render_stream if result.steps is None else _render_maps)(result)
+    (_render_stream if result.steps is None else _render_run)(result)
     say()
     for name, source in result.sources.items():
         counts = ", ".join(f"{what.replace('_', ' ')} {count:,}" for what, count in source.left_out.items())
@@ -34,17 +34,25 @@ def plan(
     say(_LOCK_NOTES[result.lock].format(arm=arm))
 
 
-def _render_maps(plan: "RunPlan") -> None:
+def _render_run(plan: "RunPlan") -> None:
     say(f"{plan.arm}: {plan.steps:,} steps in {plan.layout} batches of {plan.batch_size}", style="bold")
-    say(f"epochs {plan.epochs}, context {plan.context}, rows {plan.rows:,}")
-    say(f"{plan.targets_per_step:,.0f} real targets per step, {plan.padding:.1%} padding\n")
+    if isinstance(plan.phases, list):
+        say(f"context {plan.context}, rows {plan.rows:,}, {plan.targets_per_step:,.0f} targets per step\n")
+        print_table(
+            [">phase", ">step", ">start", "mix", ">skip", "withdraw"],
+            [(n, p.step, p.start, p.mix_text, p.skip or "", ", ".join(p.withdraw)) for n, p in enumerate(plan.phases)],
+        )
+        say()
+    else:
+        say(f"epochs {plan.epochs}, context {plan.context}, rows {plan.rows:,}")
+        say(f"{plan.targets_per_step:,.0f} real targets per step, {plan.padding:.1%} padding\n")
     rows = [
         (name, f"{s.share:.2%}", f"{s.passes:.2f}", s.windows, s.targets, s.unique_targets, s.repeated_targets)
         for name, s in plan.sources.items()
     ]
     windows = sum(source.windows or 0 for source in plan.sources.values())
     print_table(
-        ["source", ">share", ">passes", ">windows", ">targets", ">unique", ">repeated"],
+        ["source", ">share", ">passes", ">windows" if plan.epochs else ">rows", ">targets", ">unique", ">repeated"],
         [*rows, ("all", "", "", windows, plan.targets, plan.unique_targets, plan.repeated_targets)],
     )
 

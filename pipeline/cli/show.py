@@ -9,7 +9,7 @@ from pipeline.cli.progress import Display
 from stages.errors import InputError
 
 if TYPE_CHECKING:
-    from pipeline.inspect.answers import Draw, Stretch, Window
+    from pipeline.inspect.answers import Chunk, Draw, ShownRow, Stretch, Window
     from pipeline.inspect.show import Step
 
 
@@ -35,7 +35,7 @@ def show(
         found = describe_step(loaded, step, batch_size, layout, rank=rank, micro=micro)
         (print_json if as_json else _render_step)(found)
     elif position is not None and {step, batch_size, layout, rank, micro} == {None}:
-        (print_json if as_json else _render_window)(describe_window(loaded, epoch or 0, position))
+        (print_json if as_json else _render_row)(describe_window(loaded, epoch or 0, position))
     else:
         raise InputError("Give either `--step N --batch-size B`, or `--epoch E --position P`.")
 
@@ -74,14 +74,34 @@ def _render_draw(draw: "Draw") -> None:
     say(MARGIN + (" ".join(map(str, draw.tokens)) if draw.text is None else quoted(draw.text)))
 
 
-def _render_step(step: "Step") -> None:
-    from pipeline.inspect.answers import Window
+def _render_chunk(chunk: "Chunk") -> None:
+    row = "" if chunk.row is None else f"row {chunk.row}  "
+    say(
+        f"{row}position {chunk.position}  phase {chunk.phase}  pass {chunk.pass_number}  targets {chunk.targets}",
+        style="bold",
+    )
+    for origin in chunk.documents:
+        say(f"  {origin_line(origin)}" + "  (withdrawn)" * (origin in chunk.withdrawn))
+    if any(stretch.tokens > 1 and not stretch.supervised for stretch in chunk.stretches):
+        _render_stretches(chunk.stretches)
+    else:
+        say(MARGIN + (" ".join(map(str, chunk.tokens)) if chunk.text is None else quoted(chunk.text)))
 
+
+def _render_row(row: "ShownRow") -> None:
+    from pipeline.inspect.answers import Draw, Window
+
+    if isinstance(row, Window):
+        _render_window(row)
+    elif isinstance(row, Draw):
+        _render_draw(row)
+    else:
+        _render_chunk(row)
+
+
+def _render_step(step: "Step") -> None:
     for row in step.rows:
-        if isinstance(row, Window):
-            _render_window(row)
-        else:
-            _render_draw(row)
+        _render_row(row)
         say()
     sources = ", ".join(f"{source} {targets:,}" for source, targets in step.targets_by_source.items())
     say(

@@ -68,15 +68,16 @@ def kept_sources(job: Job, format: str) -> list[KeptSource]:
                 f"`{name}` holds examples, and the format `{format}` has no place for their masks: a model would be "
                 "trained on the prompts too.\nUse `--format parquet`."
             )
-
-    def documents(name: str) -> np.ndarray:
-        if any(entry.documents for entry in locked.declared.arm.mix if entry.source == name):
-            return job.lookups.trained_documents(name)
-        return locked.artifacts.tiers(name).by_document() <= locked.declared.highest_tier(name)
-
     stems = file_stems(list(weights))
     return [
-        KeptSource(locked, name, stems[name], weights[name], job.lookups.overflow_rule(name), documents(name))
+        KeptSource(
+            locked,
+            name,
+            stems[name],
+            weights[name],
+            job.lookups.overflow_rule(name),
+            job.lookups.exported_documents(name),
+        )
         for name in weights
     ]
 

@@ -50,7 +50,22 @@ class Draw(Origin, kw_only=True):
     documents: list[Origin]
 
 
-ShownRow = Window | Draw
+class Chunk(Origin, kw_only=True):
+    """A row of a chunk arm. Its own origin is that of its first document."""
+
+    position: int  # among all rows of the run
+    phase: int  # 0 until the first of the recipe's `phases`
+    pass_number: int = msgspec.field(name="pass")
+    targets: int  # that are scored
+    tokens: list[int]
+    text: str | None  # None with no tokenizer
+    stretches: list[Stretch]
+    documents: list[Origin]
+    withdrawn: list[Origin]  # those of its documents that are padding by now
+    row: int | None = None  # in the global batch, where a step was asked for
+
+
+ShownRow = Window | Draw | Chunk
 
 
 class Use(msgspec.Struct):
@@ -69,6 +84,7 @@ class Match(Origin, kw_only=True):
     trained: bool | None = False  # None where a stream may draw it
     reason: str | None = None  # why no use is listed
     uses: list[Use] = []
+    withdrawn_at: int | msgspec.UnsetType = msgspec.UNSET  # the step in which that phase starts
 
 
 Matches = dict[tuple[str, int], Match]  # by source and document number, ascending within a source
@@ -86,6 +102,19 @@ class SourcePlan(msgspec.Struct, kw_only=True):
     passes: float | None = None  # windows used for each one available
     steps_per_pass: float | None = None  # of a stream: until it has drawn as many targets as are available
     left_out: dict[str, int]
+
+
+class PhasePlan(msgspec.Struct, kw_only=True):
+    start: int  # in targets
+    row: int
+    step: int  # that holds its first row
+    shares: dict[str, float]
+    skip: int  # in targets
+    withdraw: list[str]
+
+    @property
+    def mix_text(self) -> str:
+        return ", ".join(f"{source} {share:.1%}" for source, share in self.shares.items())
 
 
 class RunPlan(msgspec.Struct, kw_only=True):
@@ -107,6 +136,7 @@ class RunPlan(msgspec.Struct, kw_only=True):
     targets_per_step: float
     padding: float = 0.0  # the share of slots that hold no token
     sources: dict[str, SourcePlan]
+    phases: list[PhasePlan] | msgspec.UnsetType = msgspec.UNSET  # of a chunk arm, from its own mix on
 
 
 class MapPosition(msgspec.Struct):
@@ -115,9 +145,10 @@ class MapPosition(msgspec.Struct):
 
 
 class FirstDifference(msgspec.Struct, omit_defaults=True):
-    """For maps, how many rows agree, and the next row of each arm that has one. For streams, a step and its row."""
+    """How many rows agree, and the next row of each arm that has one. For streams, only a step and its row."""
 
     row: int
     a: MapPosition | None = None
     b: MapPosition | None = None
     step: int | None = None
+    batch_size: int | None = None  # of that step, in chunk arms

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from pipeline.inspect.answers import FirstDifference, Matches, RunPlan, ShownRow, Window
+from pipeline.inspect.answers import FirstDifference, Matches, RunPlan, ShownRow
 from pipeline.inspect.blocks import Block, Cell
 from pipeline.inspect.documents import ArmDocuments
 from pipeline.loader.arguments import one_of
@@ -70,7 +70,7 @@ class Lookups(ABC, Generic[A]):
     def step_rows(self, step: int, batching: Batching, rank: int | None, micro: int | None) -> Sequence[ShownRow]: ...
 
     @abstractmethod
-    def window(self, epoch: int, position: int) -> Window: ...
+    def window(self, epoch: int, position: int) -> ShownRow: ...
 
     @abstractmethod
     def add_uses(self, matches: Matches, batching: Batching) -> None:
@@ -121,6 +121,10 @@ class Lookups(ABC, Generic[A]):
         for use in self.uses:
             targets[use.source] += use.targets or 0
         return {source: count / sum(targets.values()) for source, count in targets.items() if count}
+
+    def exported_documents(self, source: str) -> np.ndarray:
+        """bool[documents]: those that an export of plain sequences holds."""
+        return self.locked.artifacts.tiers(source).by_document() <= self.locked.declared.highest_tier(source)
 
     def overflow_rule(self, source: str) -> str:
         """What becomes of a sequence that is longer than a row."""

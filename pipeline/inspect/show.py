@@ -2,7 +2,7 @@
 
 import msgspec
 
-from pipeline.inspect.answers import ShownRow, Window
+from pipeline.inspect.answers import ShownRow
 from pipeline.inspect.lookups import lookups_of
 from pipeline.loader.base import BaseArm
 
@@ -17,7 +17,7 @@ class Step(msgspec.Struct, kw_only=True):
     rows: list[ShownRow]  # in `packed`, several windows have the same `row`
 
 
-def describe_window(arm: BaseArm, epoch: int, position: int) -> Window:
+def describe_window(arm: BaseArm, epoch: int, position: int) -> ShownRow:
     return lookups_of(arm).window(epoch, position)
 
 

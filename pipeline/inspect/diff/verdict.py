@@ -147,7 +147,9 @@ def _first_stage(a: Operand, b: Operand, pairs: dict[str, str]) -> StagePlace | 
     return None
 
 
-def diff(project: Project | None, name_a: str, name_b: str, observer: Observer = SILENT) -> Diff:
+def diff(
+    project: Project | None, name_a: str, name_b: str, observer: Observer = SILENT, batch_size: int | None = None
+) -> Diff:
     a, b = open_operand(name_a, project, observer), open_operand(name_b, project, observer)
     pairs, built = _pair_sources(a, b), (a.load(observer), b.load(observer))
     ours, theirs = (lookups_of(arm) if arm else None for arm in built)
@@ -166,6 +168,8 @@ def diff(project: Project | None, name_a: str, name_b: str, observer: Observer =
     elif ours and theirs and type(ours) is type(theirs):
         with observer.task("comparing", "rows") as progress:
             same, result.first_difference = ours.compare_rows(theirs, progress)
+        if batch_size and (first := result.first_difference) and first.batch_size:
+            first.step, first.batch_size = first.row // batch_size, batch_size
         result.verdict = "same rows" if same else "different"
     elif lookups_type(a.declared).locked_size(a.lock) == lookups_type(b.declared).locked_size(b.lock):
         result.verdict = "undecided"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline.inspect.answers import ShownRow, Window
+from pipeline.inspect.answers import Chunk, ShownRow, Window
 from pipeline.inspect.blocks import Bars, Block, Cell, Digest, Facts, Heading, Link, Paragraph, Table, Text
 from pipeline.inspect.lookups import Lookups
 from pipeline.inspect.report.card import Card, SourceCard
@@ -74,11 +74,12 @@ def _shortened(text: str) -> str:
 
 
 def _sample(card: Card, row: ShownRow) -> Iterator[Block]:
-    where = f"Epoch {row.epoch}, position {row.position}" if isinstance(row, Window) else f"Row {row.row}"
+    number = row.position if isinstance(row, Chunk) else row.row
+    where = f"Epoch {row.epoch}, position {row.position}" if isinstance(row, Window) else f"Row {number}"
     origin = row.file if row.record is None else f"{row.file}, record {row.record}, id {row.id}"
     cropped = f", after a crop of {row.crop:,}" if isinstance(row, Window) and row.crop else ""
     yield Paragraph(f"{where}: {row.targets:,} targets{cropped}, from {row.source} ({origin})")
-    if isinstance(row, Window) and card.sources[row.source].unit == "example":
+    if isinstance(row, Window | Chunk) and card.sources[row.source].unit == "example":
         yield Text([(_shortened(stretch.text), not stretch.supervised) for stretch in row.stretches])
     else:
         yield Text([(_shortened(" ".join(map(str, row.tokens)) if row.text is None else row.text), False)])

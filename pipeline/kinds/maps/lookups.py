@@ -170,3 +170,8 @@ class MapLookups(Lookups[Arm]):
 
     def overflow_rule(self, source: str) -> str:
         return self.locked.declared.sources[source].overflow_rule
+
+    def exported_documents(self, source: str) -> np.ndarray:
+        if any(entry.documents for entry in self.locked.declared.arm.mix if entry.source == source):
+            return self.trained_documents(source)
+        return super().exported_documents(source)
