@@ -9,6 +9,7 @@ Nothing is stored for a row, so the cost of any question does not grow with the 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -59,15 +60,19 @@ class ChunkOrder:
         entry = self.phases[phase]
         return entry[TAKEN_BEFORE:] + self.trees.taken(int(entry[MIX]), int(entry[POSITION] + row - entry[FIRST_ROW]))
 
-    def taken_by_phase(self) -> np.ndarray:
-        """int64[phases, 2, sources]: `taken` at the start and at the end of each phase."""
-        spans = enumerate(pairwise(self.phase_bounds))
-        return np.array([[self.taken(phase, first), self.taken(phase, end)] for phase, (first, end) in spans])
+    def taken_by_phase(self, rows: int | None = None) -> np.ndarray:
+        """int64[phases, 2, sources]: `taken` at the start and the end of each phase, in a run cut to so many rows."""
+        spans = [(first, max(first, min(end, rows or end))) for first, end in pairwise(self.phase_bounds)]
+        return np.array([[self.taken(phase, row) for row in span] for phase, span in enumerate(spans)])
+
+    @cached_property
+    def _taken_by_phase(self) -> np.ndarray:
+        return self.taken_by_phase()
 
     def rows_holding(self, source: int, start: int, end: int) -> Iterator[int]:
         """The rows of the run that hold any of the tokens from `start` up to `end` on a ring, in ascending order."""
         seed, tokens, count = self.seeds[source], int(self.tokens[source]), int(self.rows_per_pass[source])
-        spans, context = self.taken_by_phase()[:, :, source].tolist(), self.context
+        spans, context = self._taken_by_phase[:, :, source].tolist(), self.context
         for pass_number in range(-(-spans[-1][1] // count)):
             after_cut = (start - int(cut_of(seed, source, pass_number, tokens))) % tokens
             chunks = {

@@ -6,7 +6,7 @@ A shard's file is checked and mapped when a row first needs it, and keeps no des
     reader.read(np.arange(8)).tokens  # uint32[8, context + 1]
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -116,6 +116,13 @@ class ChunkReader:
         return np.stack(
             [pieces[:, ROW], starts - self._first_tokens[located.source[pieces[:, ROW]]], pieces[:, COUNT]], 1
         )
+
+    def rows_holding(self, source: int, start: int, end: int) -> Iterator[int]:
+        """The rows of the run that hold any of a source's tokens from `start` up to `end`, all of one document."""
+        run_starts, bounds = (array.view(np.int64) for array in self._runs[source])
+        run = int(run_starts[: bounds.searchsorted(self.order.tokens[source])].searchsorted(start, "right")) - 1
+        if run >= 0 and start < end and (on_ring := int(bounds[run] + start - run_starts[run])) < bounds[run + 1]:
+            yield from self.order.rows_holding(source, on_ring, on_ring + end - start)
 
     def _pieces(self, sources: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         room = 4 * len(starts)
