@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 FORMAT = 1  # of recipes, locks and artifacts
+_SMALL_BYTES = 1 << 16
 
 
 class Pin(msgspec.Struct, frozen=True):
@@ -22,7 +23,9 @@ def pin_bytes(data: bytes) -> Pin:
 
 
 def pin_file(path: Path) -> Pin:
-    with path.open("rb", buffering=0) as file:
+    with open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size <= _SMALL_BYTES:  # `file_digest` would clear a larger buffer than that
+            return pin_bytes(file.readall())
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         return Pin(file.tell(), sha256)
 
@@ -47,14 +50,22 @@ def without_defaults(value: Any) -> Any:
     return msgspec.to_builtins(value)
 
 
+def _compact(value: Any) -> bytes:
+    """The standard library writes it, since its spelling of floats is stable."""
+    return json.dumps(msgspec.to_builtins(value), sort_keys=True, ensure_ascii=False, separators=(",", ":")).encode()
+
+
 def to_json(value: Any) -> bytes:
-    """The stored form of a value. The standard library writes it, since its spelling of floats is stable."""
-    return json.dumps(msgspec.to_builtins(value), sort_keys=True, ensure_ascii=False, indent=1).encode() + b"\n"
+    """The stored form of a value. msgspec only indents it, many times as fast as `json` does."""
+    compact = _compact(value)
+    try:
+        return msgspec.json.format(compact, indent=1) + b"\n"
+    except msgspec.DecodeError:  # it holds NaN or Infinity
+        return json.dumps(json.loads(compact), ensure_ascii=False, indent=1).encode() + b"\n"
 
 
 def digest_of(value: Any) -> str:
-    compact = json.dumps(msgspec.to_builtins(value), sort_keys=True, ensure_ascii=False, separators=(",", ":"))
-    return hashlib.sha256(compact.encode()).hexdigest()
+    return hashlib.sha256(_compact(value)).hexdigest()
 
 
 def stamp_of(path: Path) -> str:

@@ -12,7 +12,7 @@ from pipeline.project.artifacts import Place
 from pipeline.project.graph.node import Node
 from pipeline.project.graph.raw_tokens import needs_formats
 from pipeline.project.inputs import Inputs
-from stages.tokenize import raw
+from stages.tokenize import raw, sharing
 
 FIRST = 1
 
@@ -26,8 +26,13 @@ class Correction:
     warns: bool = True  # if not, an old lock is left alone or its node warns, and only a build calls `touches`
 
 
+def _has_many_small(node: Any, inputs: Inputs) -> bool:
+    return not node.is_raw and sharing.has_many_small([file.pin for file in node.files(inputs)])
+
+
 CORRECTIONS: list[Correction] = [
     Correction("tokens", raw.REVISION, "every file of tokens is read as uint16", needs_formats, warns=False),
+    Correction("tokens", sharing.REVISION, "each small file has a shard of its own", _has_many_small, warns=False),
 ]
 
 

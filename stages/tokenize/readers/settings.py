@@ -1,6 +1,7 @@
 """How a file is to be read. Light to import, since an idle `prepare` needs it and no reader."""
 
 import codecs
+from functools import cache
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -78,6 +79,7 @@ def _format_of(name: str) -> str | None:
     return _by_extension(extensions[-1]) if extensions else None
 
 
+@cache
 def _by_extension(extension: str) -> str | None:
     return next((name for name, format in FORMATS.items() if extension in format.extensions), None)
 
