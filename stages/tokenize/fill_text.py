@@ -12,16 +12,17 @@ from stages.tokenize.readers.parts import BATCH_BYTES
 from stages.tokenize.readers.records import Records, Tally
 from stages.tokenize.readers.settings import Unit
 from stages.tokenize.shard_content import ShardContent
+from stages.tokenize.whole_text import WholeText
 
 
-def fill_with_text(content: ShardContent, parts: Iterable[Part], encoder: Encoder, unit: Unit) -> None:
+def fill_with_text(content: ShardContent, parts: Iterable[Part | WholeText], encoder: Encoder, unit: Unit) -> None:
     """The records of small parts are joined into one batch, since a batch has a fixed cost of many kernel calls."""
     held: list[Records] = []
     part_numbers: list[int] = []  # for each of `held`
     size = 0
     for number, part in enumerate(parts):
         tally = Tally()
-        for records in read(part, tally):
+        for records in part.read(tally) if isinstance(part, WholeText) else read(part, tally):
             held.append(records)
             part_numbers.append(number)
             size += len(records.texts.data)

@@ -75,10 +75,12 @@ class GroupJob(Generic[R]):
 
     def _parts(self, copies: Path) -> Iterator[tuple[int, Any]]:
         from stages.tokenize.readers.files import cut
+        from stages.tokenize.whole_text import whole_text
 
         for number, (file, settings) in enumerate(zip(self.files, self.settings, strict=True)):
             local = _copy_of(file, copies) if isinstance(file, RemoteFile) else file
-            for part in cut(local.path, local.name, settings):
+            text = whole_text(local, settings)
+            for part in [text] if text else cut(local.path, local.name, settings):
                 yield number, part
             if local is not file:
                 local.path.unlink()
