@@ -40,7 +40,7 @@ class BaseArm(ABC):
         self.digest = lock.digest
         self.context = declared.arm.context
         self.sources = [entry.source for entry in declared.arm.mix]
-        self.licenses = {name: source.licence for name, source in declared.sources.items()}
+        self.licenses = {name: declared.sources[name].licence for name in declared.arm.source_names}
 
         self.vocab_size = max(source.counts.get("largest_id", 0) for source in lock.sources.values()) + 1
         self.pad_id = 0
@@ -49,7 +49,7 @@ class BaseArm(ABC):
             self.vocab_size = max(self.vocab_size, vocabulary.size)
             self.pad_id = (vocabulary.eos or 0) if vocabulary.pad is None else vocabulary.pad
 
-        self._tokens = TokenReader({name: shards_of(locked.artifacts.tokens(name)) for name in declared.sources})
+        self._tokens = TokenReader({name: shards_of(locked.artifacts.tokens(name)) for name in self.licenses})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reopen, (str(self.locked.project.root), self.name, self.digest)

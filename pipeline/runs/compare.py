@@ -90,11 +90,11 @@ def _scores(evaluation: Evaluation, measure: str) -> Scores:
     return Scores(validation, {source: validation[source] - value for source, value in probe.items()})
 
 
-def _experiment(state: Checkpoint, evaluation: Evaluation) -> str:
+def _experiment(design: str, state: Checkpoint, evaluation: Evaluation) -> str:
     """What runs have in common if they differ in their seeds alone. The length of a whole arm varies with its seed."""
     settings = {key: value for key, value in msgspec.structs.asdict(state.settings).items() if key not in _INCIDENTAL}
     reached = None if evaluation.step == state.steps else evaluation.step
-    return digest_of([state.design, settings, reached, state.parent and state.parent.step])
+    return digest_of([design, settings, reached, state.parent and state.parent.step])
 
 
 def _group(runs: list[RunResult], distinct: list[Scores]) -> Group:
@@ -131,6 +131,8 @@ def compare(paths: Sequence[Path]) -> Comparison:
     scored = [score for record in evaluations for score in (*record.validation.values(), *record.probe.values())]
     measure = "bits_per_character" if all(score.characters for score in scored) else "loss"
 
+    # A corrected licence changes `design`, which is all that an older checkpoint has.
+    designs = {saved.state.design: saved.state.data_design for saved in checkpoints if saved.state.data_design}
     results = []
     runs: dict[str, list[RunResult]] = {}
     distinct: dict[str, dict[object, Scores]] = {}  # a repeat of a run is no new seed
@@ -138,7 +140,7 @@ def compare(paths: Sequence[Path]) -> Comparison:
     for name, saved, evaluation in zip(names, checkpoints, evaluations, strict=True):
         state, seed = saved.state, saved.state.settings.seed
         result = RunResult(name, state.arm, seed, evaluation.step, state.steps, _scores(evaluation, measure))
-        experiment = _experiment(state, evaluation)
+        experiment = _experiment(designs.get(state.design, state.design), state, evaluation)
         results.append(result)
         runs.setdefault(experiment, []).append(result)
         distinct.setdefault(experiment, {})[state.digest, seed] = result.scores

@@ -1,11 +1,12 @@
 """A run's folder: its checkpoints, which appear whole or not at all, and its two logs.
 
 The logs may run ahead of the newest checkpoint, and a kill may tear their last line. They are synced before each
-checkpoint, and a resume cuts them back to it.
+checkpoint, and a resume cuts them back to it. A file is replaced or removed only if it can be told to be ours.
 """
 
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,11 @@ from stages.store.file_lock import file_lock
 from stages.store.pins import pin_file, to_json
 
 METADATA = "checkpoint.json"
+_CHECKPOINT_NAME = "step-[0-9]+"
+_SCRATCH_NAME = r"\.step-[0-9a-f]{16}"
+_NOT_OURS = (
+    "To check a loop of your own, record it with `pipeline.Recorder`. To train, name another folder with `--out`."
+)
 
 Line = TypeVar("Line", Step, Evaluation)
 
@@ -47,10 +53,12 @@ class Saved:
                     "Use a newer release."
                 )
             return cls(path, msgspec.json.decode(content, type=Checkpoint))
-        except (FileNotFoundError, UnicodeDecodeError, msgspec.DecodeError) as error:
+        except (FileNotFoundError, NotADirectoryError, UnicodeDecodeError, msgspec.DecodeError) as error:
+            if not _is_log(RunFolder(path.parent.parent).metrics_file, Step):
+                raise InputError(f"{path} is not a checkpoint of `pipeline train`.\n{_NOT_OURS}") from None
             raise InputError(
                 f"{path / METADATA} cannot be read: {error}.\n"
-                f"Restore it, or delete {path} to fall back on the checkpoint before."
+                f"Restore it, or move {path} elsewhere to fall back on the checkpoint before."
             ) from None
 
     @classmethod
@@ -59,7 +67,8 @@ class Saved:
         saved = cls.read(path) if (path / METADATA).is_file() else RunFolder(path).newest()
         if saved is None:
             raise InputError(
-                f"There is no checkpoint in {path}.\nName the folder of a run, such as artifacts/runs/ARM."
+                f"There is no checkpoint in {path}.\n"
+                "Name the folder of a run, such as artifacts/runs/ARM, or one that a `pipeline.Recorder` saved to."
             )
         return saved
 
@@ -74,8 +83,30 @@ class Saved:
             if not (self.path / name).is_file() or pin_file(self.path / name) != pin:
                 raise MismatchError(
                     f"{self.path / name} is missing or damaged.\n"
-                    f"Restore it, or delete {self.path} to fall back on the checkpoint before."
+                    f"Restore it, or move {self.path} elsewhere to fall back on the checkpoint before."
                 )
+
+
+def _is_log(path: Path, kind: type[Line]) -> bool:
+    """Whether this is a log of ours, by its first line. A kill may have left none, or a part of one."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        line = file.readline(1 << 20)
+    try:
+        return not line or bool(msgspec.json.decode(line, type=kind))
+    except (UnicodeDecodeError, msgspec.DecodeError):
+        return bool(re.match(rb'{"step":[0-9]+,"(loss":[^,]*,"source_loss|validation":{)[^\n]*\Z', line))
+
+
+def _is_untouched(checkpoint: Path) -> bool:
+    """Whether it holds only what we wrote. One that a user has added to, or moved and linked to, is theirs."""
+    try:
+        names = {METADATA, *Saved.read(checkpoint).state.files}
+    except InputError:
+        return False
+    entries = (path for path in checkpoint.rglob("*") if path.is_symlink() or not path.is_dir())
+    return not checkpoint.is_symlink() and all(path.relative_to(checkpoint).as_posix() in names for path in entries)
 
 
 def _read_log(path: Path, kind: type[Line]) -> list[Line]:
@@ -118,7 +149,7 @@ class RunFolder:
 
     def _checkpoint_paths(self) -> list[Path]:
         """Oldest first."""
-        paths = [path for path in self.checkpoints.glob("step-*") if re.fullmatch("step-[0-9]+", path.name)]
+        paths = [path for path in self.checkpoints.glob("step-*") if re.fullmatch(_CHECKPOINT_NAME, path.name)]
         return sorted(paths, key=lambda path: int(path.name.removeprefix("step-")))
 
     def newest(self) -> Saved | None:
@@ -141,19 +172,42 @@ class RunFolder:
             )
         return steps, [record for record in self.evaluations() if record.step <= done]
 
+    def _holds_our_model_link(self) -> bool:
+        link = self.model_link
+        return link.is_symlink() and bool(re.fullmatch(f"checkpoints/{_CHECKPOINT_NAME}", str(link.readlink())))
+
+    def _foreign_files(self, links_model: bool) -> list[Path]:
+        """What a run would replace, but did not write."""
+        is_run = self.checkpoints.is_dir() and (bool(self._checkpoint_paths()) or _is_log(self.metrics_file, Step))
+        is_ours = {
+            self.metrics_file: is_run and _is_log(self.metrics_file, Step),
+            self.evaluations_file: is_run and _is_log(self.evaluations_file, Evaluation),
+            self.plot_file: is_run and self.plot_file.is_file(),
+            self.model_link: (is_run and not links_model) or self._holds_our_model_link(),
+            self._lock_file: not self._lock_file.is_symlink(),
+        }
+        return [path for path, ours in is_ours.items() if not ours and os.path.lexists(path)]
+
+    @property
+    def _lock_file(self) -> Path:
+        return self.checkpoints / ".lock"
+
+    def _scratch(self) -> Path:
+        return self.checkpoints / f".step-{secrets.token_hex(8)}"
+
     @contextmanager
-    def claim(self, newest: Saved | None) -> Iterator[None]:
+    def claim(self, newest: Saved | None, links_model: bool = False) -> Iterator[None]:
         """Hold this to write to the folder, whose checkpoint was found to be `newest`. It ends with its holder."""
-        ours = self.metrics_file, self.evaluations_file, self.plot_file, self.model_link
-        if not self.checkpoints.is_dir() and (taken := [path for path in ours if path.exists()]):
-            raise InputError(f"{taken[0]} exists, but its folder is not a run's.\nName another folder with `--out`.")
+        if foreign := self._foreign_files(links_model):
+            raise InputError(f"{foreign[0]} exists, but is not a run's.\nMove it, or name another folder with `--out`.")
         self.checkpoints.mkdir(parents=True, exist_ok=True)
         busy = f"Another process is training in {self.path}.\nWait for it, or name another folder with `--out`."
-        with file_lock(self.checkpoints / ".lock", InputError(busy)):
+        with file_lock(self._lock_file, InputError(busy)):
             if self.newest() != newest:
                 raise InputError(f"Another process has just trained in {self.path}.\nRun the command again.")
-            for leftover in self.checkpoints.glob(".step-*"):
-                shutil.rmtree(leftover)
+            for leftover in self.checkpoints.iterdir():
+                if re.fullmatch(_SCRATCH_NAME, leftover.name) and leftover.is_dir() and not leftover.is_symlink():
+                    shutil.rmtree(leftover)
             yield
 
     def start_logs(self, steps: list[Step], evaluations: list[Evaluation]) -> None:
@@ -162,13 +216,18 @@ class RunFolder:
         replace_file(self.evaluations_file, encoder.encode_lines(evaluations))
 
     def log(self, record: Step | Evaluation) -> None:
-        with (self.metrics_file if isinstance(record, Step) else self.evaluations_file).open("ab") as file:
-            file.write(msgspec.json.encode(record) + b"\n")
+        path = self.metrics_file if isinstance(record, Step) else self.evaluations_file
+        try:
+            with path.open("ab") as file:
+                file.write(msgspec.json.encode(record) + b"\n")
+        except OSError as error:
+            error.filename = path  # a failed write names none
+            raise
 
     def save(self, state: Checkpoint, write_files: Callable[[Path], None]) -> None:
         """Publish a checkpoint, and only then drop the oldest."""
         name = f"step-{state.step}"
-        scratch = self.checkpoints / f".{name}"
+        scratch = self._scratch()
         scratch.mkdir()
         try:
             write_files(scratch)
@@ -183,10 +242,9 @@ class RunFolder:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         sync_folder(self.checkpoints)
-        if state.settings.model:
-            link = self.path / ".model.tmp"
-            link.unlink(missing_ok=True)
+        if state.settings.model and (self._holds_our_model_link() or not os.path.lexists(self.model_link)):
+            link = self.path / f".model-{secrets.token_hex(8)}"
             link.symlink_to(Path(self.checkpoints.name, name))
-            os.replace(link, self.model_link)
-        for old in self._checkpoint_paths()[: -state.settings.keep_checkpoints]:
-            shutil.rmtree(old.rename(old.with_name(f".{old.name}")))
+            link.replace(self.model_link)
+        for old in filter(_is_untouched, self._checkpoint_paths()[: -state.settings.keep_checkpoints]):
+            shutil.rmtree(old.rename(self._scratch()))

@@ -37,6 +37,7 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     step: int  # how many are done, and so the number of the next
     receipt: str
     files: dict[str, Pin]
+    data_design: str | None = None  # as `design`, but without the licences too. Older checkpoints have none
 
 
 class Step(msgspec.Struct, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,15 +57,19 @@ def find_origin(folder: RunFolder, branch: Path | None, recipe: dict[str, Any], 
     return Origin(folder, saved, saved is not own, overrides, with_preset(recipe | overrides))
 
 
-def _design(lock: Lock) -> str:
-    """A digest that arms share if they differ in their seeds alone."""
+def _design(lock: Lock, ignored: Collection[str] = ()) -> str:
+    """A digest that arms share if they differ in their seeds alone, and in the `ignored` keys of their sources."""
 
     def unseeded(table: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in table.items() if key != "seed"}
 
     arm = unseeded(lock.request["arm"]) | {"mix": list(map(unseeded, lock.request["arm"]["mix"]))}
     inputs = {name: source.inputs for name, source in lock.sources.items()}
-    return digest_of([lock.request | {"arm": arm}, inputs, lock.tokenizer])
+    sources = {
+        name: {key: value for key, value in source.items() if key not in ignored}
+        for name, source in lock.request["sources"].items()
+    }
+    return digest_of([lock.request | {"arm": arm, "sources": sources}, inputs, lock.tokenizer])
 
 
 def _total_steps(arm: BaseArm, settings: TrainSettings, world_size: int) -> int:
@@ -137,6 +142,7 @@ def plan_start(origin: Origin, arm: BaseArm, world_size: int, observer: Observer
         arm=arm.name,
         digest=arm.digest,
         design=_design(arm.locked.lock),
+        data_design=_design(arm.locked.lock, {key for licence in arm.licenses.values() for key in licence}),
         licenses=arm.licenses,
         sampler_version=arm.locked.lock.sampler_version,
         context=arm.context,

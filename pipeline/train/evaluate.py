@@ -25,7 +25,7 @@ class Evaluator:
         self.batch_size = math.ceil(settings.batch_size / (world.size * settings.accumulation))
         self.validation: dict[str, tuple[EvalRows, int]] = {}  # the rows to score, and how many there are in all
         self.probe: dict[str, tuple[EvalRows, int]] = {}
-        for source in arm.locked.declared.sources:
+        for source in arm.locked.declared.arm.source_names:
             for chosen, rows in ((self.validation, arm.validation(source)), (self.probe, arm.probe(source))):
                 if len(rows):
                     chosen[source] = rows.head(settings.eval_rows) if settings.eval_rows else rows, len(rows)
@@ -44,7 +44,7 @@ class Evaluator:
         batches = rows.batches(self.batch_size)
         for number in range(self.world.rank, len(batches), self.world.size):
             batch = batches[number]
-            width = batch["attention_mask"].sum(axis=1).max()
+            width = np.flatnonzero(batch["attention_mask"].any(axis=0)).max(initial=0) + 1
             trimmed = {key: batch[key][:, :width] for key in ("input_ids", "targets", "attention_mask")}
             total += model.loss(self.world.tensors(trimmed))[1].double().sum()
         self.world.add_up([total])
@@ -54,7 +54,7 @@ class Evaluator:
             total_rows=total_rows,
             targets=rows.targets,
             characters=rows.characters,
-            loss=total.item() / rows.targets,
+            loss=total.item() / max(rows.targets, 1),
             bits_per_character=bits / rows.characters if rows.characters else None,
             bits_per_byte=bits / rows.bytes if rows.bytes else None,
         )
@@ -65,7 +65,7 @@ class Evaluator:
         for rows, _ in self.validation.values():
             batch = rows.batches(1)[0]
             scored = np.flatnonzero(batch["targets"][0] != UNSCORED)
-            return batch["input_ids"][0, : scored[:_PROMPT_TOKENS][-1] + 1].tolist()
+            return batch["input_ids"][0, : scored[:_PROMPT_TOKENS].max(initial=0) + 1].tolist()
         vocabulary = self.encoder.vocabulary
         return [(vocabulary.eos or 0) if vocabulary.bos is None else vocabulary.bos]
 

@@ -1,13 +1,16 @@
 """A model with its optimizer: one step of learning, and saving both.
 
 Gradients of the summed loss are added over micro-batches and ranks, and divided once by the global batch's count of
-targets. So neither accumulation nor the world size changes a step, and a rank without rows adds zeros.
+targets. So neither accumulation nor the world size changes a step, and a rank without rows adds zeros. A weight
+that no rank has a gradient for, such as an expert that no token chose, is left as it is: it does not decay either.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -40,9 +43,6 @@ class Learner:
     def __init__(self, model: LanguageModel, settings: TrainSettings, entries: int, world: World) -> None:
         self.model, self.settings, self.world = model.to(world.device), settings, world
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self.gradients = [torch.zeros_like(weight) for weight in self.weights.values()]
-        for weight, gradient in zip(self.weights.values(), self.gradients, strict=True):
-            weight.grad = gradient
         matrices = [weight for weight in self.weights.values() if weight.ndim >= 2]
         vectors = [weight for weight in self.weights.values() if weight.ndim < 2]
         self.optimizer = torch.optim.AdamW(
@@ -55,23 +55,33 @@ class Learner:
     def accumulate(self, micro_batches: list[Batch]) -> None:
         """The forward and backward passes over this rank's rows."""
         self.model.train()
-        self.optimizer.zero_grad(set_to_none=False)
+        self.optimizer.zero_grad()
         self.sums.zero_()
-        for batch in map(self.world.tensors, micro_batches):
+        for batch in micro_batches:
             scored = batch["targets"] != UNSCORED
-            entries = batch["source"].view(len(scored), -1).expand_as(scored)[scored]
+            if not scored.any():
+                continue
+            sources = np.broadcast_to(batch["source"].reshape(len(scored), -1), scored.shape)
+            entries = torch.from_numpy(sources[scored]).to(self.world.device)
             with self.world.autocast():
-                total, losses = self.model.loss(batch)
+                total, losses = self.model.loss(self.world.tensors(self.model.form(batch, fixed=self.settings.compile)))
             total.backward()
             self.sums.index_add_(1, entries, torch.stack([losses, torch.ones_like(losses)]).double())
 
     def reduce(self) -> Measured:
         """Turn the ranks' sums into the clipped gradient of the global batch's mean loss."""
-        self.world.add_up([self.sums, *self.gradients])
+        weights = list(self.weights.values())
+        reached = torch.tensor([int(weight.grad is not None) for weight in weights], device=self.world.device)
+        self.world.add_up([self.sums, reached])
+        gradients = []
+        for weight in compress(weights, reached.tolist()):
+            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            gradients.append(weight.grad)
+        self.world.add_up(gradients)
         losses, targets = self.sums.tolist()
-        for gradient in self.gradients:
+        for gradient in gradients:
             gradient /= sum(targets)
-        norm = torch.nn.utils.get_total_norm(self.gradients)
+        norm = torch.nn.utils.get_total_norm(gradients)
         if self.settings.clip:
             torch.nn.utils.clip_grads_with_norm_(self.weights.values(), self.settings.clip, norm)
         return Measured(losses, list(map(int, targets)), norm.item())

@@ -23,6 +23,7 @@ from pipeline.runs.watcher import Watcher
 from pipeline.train.evaluate import Evaluator
 from pipeline.train.learner import Learner, Measured
 from pipeline.train.model import Decoder, LanguageModel
+from pipeline.train.resources import explaining_memory, slow_stop_warning, writing_to
 from pipeline.train.signals import deferred_signals
 from pipeline.train.world import World, join_world
 from stages.errors import InputError
@@ -60,7 +61,7 @@ class Trainer:
         self.state, self.settings = start.state, start.state.settings
         self.steps, self.evaluations = start.steps, start.evaluations
         self.saved_step = 0 if origin.branches else start.state.step
-        self.drawn_step = 0
+        self.drawn_step, self.has_warned = 0, False
         self.feed = arm.feed(self.settings, world.rank, world.size)
         self.evaluator = Evaluator(arm, self.settings, world)
         self.learner = Learner(_model(arm, self.state, origin.saved, world), self.settings, len(arm.sources), world)
@@ -105,7 +106,7 @@ class Trainer:
         self.learner.update(rate)
         record = Step(
             step=step,
-            loss=sum(measured.losses) / sum(measured.targets),
+            loss=sum(measured.losses) / max(sum(measured.targets), 1),
             source_loss=measured.by_source(self.arm.sources),
             targets=sum(measured.targets),
             learning_rate=rate,
@@ -133,8 +134,15 @@ class Trainer:
 
     def _save(self) -> None:
         if self.world.leads and self.saved_step != self.state.step:
-            self.folder.save(self.state, self.learner.save)
+            started = time.perf_counter()
+            with writing_to(self.folder.checkpoints):
+                self.folder.save(self.state, self.learner.save)
             self.saved_step = self.state.step
+            warning = slow_stop_warning(self.steps[-1].seconds + time.perf_counter() - started)
+            if warning and not self.has_warned:
+                self.has_warned = True
+                self.watcher.warn(warning)
+        self.world.anyone(False)  # the others wait here, where they have time, and not in their next sum
 
     def _evaluate(self) -> None:
         evaluation = self.evaluator.evaluate(self.learner.model, self.state.step)
@@ -159,13 +167,15 @@ class Trainer:
 
 def train(project: Project, name: str, origin: Origin, stop_after: int | None, watcher: Watcher) -> Trained:
     locked = prepare_for_use(project, name, watcher)
-    with join_world(origin.settings.device) as world, ExitStack() as held:
+    with join_world(origin.settings.device) as world, explaining_memory(origin.settings), ExitStack() as held:
         watcher = watcher if world.leads else Watcher()
         arm = load_arm(locked)
         start = plan_start(origin, arm, world.size, watcher)
         trainer = Trainer(arm, origin, start, world, watcher)
         if world.leads:
-            held.enter_context(origin.folder.claim(None if origin.branches else origin.saved))
+            held.enter_context(
+                origin.folder.claim(None if origin.branches else origin.saved, bool(origin.settings.model))
+            )
         state, weights = start.state, sum(weight.numel() for weight in trainer.learner.model.parameters())
         if origin.saved:
             watcher.note(f"{'Branching' if origin.branches else 'Resuming'} from {origin.saved.path}.")

@@ -3,27 +3,39 @@
 import math
 from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.loader.sequence import UNSCORED
+from pipeline.loader.sequence import UNSCORED, Batch
+from pipeline.loader.styles import varlen_batch
 from pipeline.recipe.train_settings import TrainSettings
+from pipeline.train.attention import Segments
 from pipeline.train.loss import summed_loss
 
 WEIGHTS = "model.safetensors"
 
-Tensors = dict[str, Tensor]
+Tensors = dict[str, Any]
 
 
 class LanguageModel(nn.Module, ABC):
+    takes_varlen = True  # or else packed rows come as they are
+
+    def form(self, batch: Batch, fixed: bool = False) -> Batch:
+        """A batch in the default style, as `loss` takes it. With `fixed`, a varlen row keeps its padding."""
+        if "segment_ids" not in batch or not self.takes_varlen:
+            return batch
+        row = varlen_batch(batch, 0, batch["input_ids"].size if fixed else 1)
+        return row | {"targets": row["shift_labels"]}
+
     @abstractmethod
     def loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         """The loss summed over the scored targets, and each one's own, detached, in row order.
 
-        `batch` has `input_ids` and `targets`, [rows, width], and for packed rows `position_ids` and `segment_ids`.
+        `batch` comes from `form`, and has at least `input_ids` and `targets`, [rows, width].
         """
 
     @abstractmethod
@@ -32,6 +44,11 @@ class LanguageModel(nn.Module, ABC):
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...
+
+
+def _causal(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """From [rows, heads, length, size] to [rows, length, heads, size]."""
+    return functional.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2)
 
 
 class Block(nn.Module):
@@ -45,12 +62,12 @@ class Block(nn.Module):
         self.gate_up = nn.Linear(width, 2 * feed_forward, bias=False)
         self.feed_forward_output = nn.Linear(feed_forward, width, bias=False)
 
-    def forward(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
+    def forward(self, hidden: Tensor, segments: Segments | None) -> Tensor:
         """`hidden` is [rows, length, width], and so is the result."""
         projected = self.query_key_value(self.attention_norm(hidden))
         query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=mask is None)
-        hidden = hidden + self.attention_output(mixed.transpose(1, 2).flatten(2))
+        mixed = segments.attend(_causal, query, key, value) if segments else _causal(query, key, value)
+        hidden = hidden + self.attention_output(mixed.flatten(2))
         gate, up = self.gate_up(self.feed_forward_norm(hidden)).chunk(2, dim=2)
         return hidden + self.feed_forward_output(functional.silu(gate) * up)
 
@@ -71,18 +88,18 @@ class Decoder(LanguageModel):
             for block in self.blocks:
                 block.compile()
 
-    def forward(self, ids: Tensor, positions: Tensor | None = None, segments: Tensor | None = None) -> Tensor:
-        """Padding is on the right, where a causal mask already hides it. Only packed rows need a mask of their own."""
+    def forward(self, ids: Tensor, positions: Tensor | None = None, bounds: Tensor | None = None) -> Tensor:
+        """Padding is on the right, where a causal mask already hides it. `bounds` are those of a varlen row."""
         if positions is None:
             positions = torch.arange(ids.shape[1], device=ids.device)
-        mask = None if segments is None else (segments[:, None, :, None] == segments[:, None, None, :]).tril()
+        segments = None if bounds is None else Segments(bounds)
         hidden = self.tokens(ids) + self.positions(positions)
         for block in self.blocks:
-            hidden = block(hidden, mask)
+            hidden = block(hidden, segments)
         return self.norm(hidden)
 
     def loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
-        hidden = self(batch["input_ids"], batch.get("position_ids"), batch.get("segment_ids"))
+        hidden = self(batch["input_ids"], batch.get("position_ids"), batch.get("cu_seq_lens_q"))
         scored = batch["targets"] != UNSCORED
         return summed_loss(hidden[scored], self.tokens.weight, batch["targets"][scored])
 

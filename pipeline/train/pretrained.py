@@ -7,24 +7,40 @@ import torch
 import transformers
 from torch import Tensor
 from torch.nn import functional
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from pipeline.loader.base import BaseArm
-from pipeline.loader.sequence import UNSCORED
+from pipeline.loader.sequence import UNSCORED, Batch
 from pipeline.recipe.train_settings import TrainSettings
+from pipeline.train.attention import Segments, are_close, attends_across, probe_batch
 from pipeline.train.model import LanguageModel, Tensors
 from pipeline.train.model_tokenizer import fitting_tokenizer
+from pipeline.train.resources import is_out_of_memory
 from pipeline.train.world import World
 from stages.errors import InputError
 
-_LEAK_TOLERANCE = 1e-4
+_BY_SEGMENT = "sdpa_by_segment"
+_NOT_FOR_THE_MODEL = ("targets", "labels", "shift_labels", "source", "segment_ids")
+
+
+def _attend_by_segment(module: Any, *arguments: Tensor, segments: Segments | None = None, **options: Any) -> Any:
+    """transformers' sdpa, which would mask a varlen row against itself, on the segments instead. It gets no mask."""
+
+    def attend(*projections: Tensor) -> Tensor:
+        return sdpa_attention_forward(module, *projections, None, **options)[0]
+
+    return segments.attend(attend, *arguments[:3]) if segments else attend(*arguments[:3]), None
 
 
 def _load(place: str, attention: str) -> Any:
+    wanted = None if attention == "sdpa" else attention  # which gives sdpa where the model has it, and else eager
     try:
         return transformers.AutoModelForCausalLM.from_pretrained(
-            place, dtype=torch.float32, attn_implementation=attention, use_safetensors=True, trust_remote_code=False
+            place, dtype=torch.float32, attn_implementation=wanted, use_safetensors=True, trust_remote_code=False
         )
     except Exception as error:  # the hub, the configuration and safetensors each have their own
+        if is_out_of_memory(error):
+            raise
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"Cannot load the model `{place}` with {attention} attention: {cause}\n"
@@ -57,8 +73,9 @@ class Pretrained(LanguageModel):
         self.inner = _load(place, settings.attention).to(world.device)
         _check_fit(self.inner, settings.model, arm)
         self.tokenizer = fitting_tokenizer(place, settings.model, arm)
+        self.takes_varlen = False
         if settings.layout == "packed" and arm.context >= 4:
-            self._check_packing(settings.model, world)
+            self._prepare_packing(settings.model, arm.context, world)
         if settings.compile:
             self.inner.base_model.compile()
 
@@ -67,22 +84,40 @@ class Pretrained(LanguageModel):
 
         Given positions, no mask and no cache, transformers keeps attention inside each run of positions.
         """
-        given = {key: batch[key] for key in ("input_ids", "attention_mask", "position_ids") if key in batch}
+        given = {key: value for key, value in batch.items() if key not in _NOT_FOR_THE_MODEL}
+        if "cu_seq_lens_q" in batch and self.inner.config._attn_implementation == _BY_SEGMENT:
+            given["segments"] = Segments(batch["cu_seq_lens_q"])
         head = self.inner.get_output_embeddings()
         with head.register_forward_pre_hook(lambda module, inputs: (inputs[0][wanted][None],)):
             return self.inner(**given, use_cache=False).logits[0].float()
 
     @torch.no_grad()
-    def _check_packing(self, name: str, world: World) -> None:
-        """Some architectures pass over positions. Then a window's logits change with the window before it."""
-        ids = torch.tensor([[0, 1, 4, 5], [2, 3, 4, 5]], device=world.device)
-        positions = torch.tensor([[0, 1, 0, 1]] * 2, device=world.device)
+    def _prepare_packing(self, name: str, context: int, world: World) -> None:
+        """Choose varlen wherever it needs no mask, and refuse a model in which windows would see each other."""
+
+        def last_logits(rows: Batch) -> Tensor:
+            batch = world.tensors(self.form(rows))
+            return self._logits(batch, batch["input_ids"] == rows["input_ids"][0, -1])
+
+        config, attention = self.inner.config.get_text_config(), self.inner.config._attn_implementation
+        # Under sdpa, only the mask keeps attention within a sliding window.
+        reach = min(getattr(config, key, None) or context for key in ("sliding_window", "attention_chunk_size"))
+        if attention == "sdpa" and reach >= context and self.inner.is_backend_compatible():
+            with_mask = last_logits(probe_batch(0))
+            transformers.AttentionInterface.register(_BY_SEGMENT, _attend_by_segment)
+            self.inner.set_attn_implementation(_BY_SEGMENT)
+            self.takes_varlen = self.inner.config._attn_implementation == _BY_SEGMENT
+            if not are_close(last_logits(probe_batch(0)), with_mask):
+                self.inner.set_attn_implementation(attention)
+                self.takes_varlen = False
+        else:
+            self.takes_varlen = attention not in ("sdpa", "eager")
         with world.autocast():
-            logits = self._logits({"input_ids": ids, "position_ids": positions}, ids == 5)
-        if not torch.allclose(logits[0], logits[1], rtol=_LEAK_TOLERANCE, atol=_LEAK_TOLERANCE):
-            raise InputError(
-                f"The model `{name}` lets a packed window attend to the one before it.\nUse `--set layout=bucketed`."
-            )
+            if attends_across(last_logits):
+                raise InputError(
+                    f"The model `{name}` lets a packed window attend to the one before it.\n"
+                    "Use `--set layout=bucketed`."
+                )
 
     def loss(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         scored = batch["targets"] != UNSCORED

@@ -1,15 +1,30 @@
 """The processes that train together under torchrun, and the device of this one. A lone process is a world of one."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, distributed
 
+from pipeline.loader.sequence import Batch
 from stages.errors import InputError
+
+_LONGEST_WAIT = timedelta(hours=24)  # for rank 0 to write a checkpoint. NCCL would give up after 10 minutes
+
+
+@contextmanager
+def _naming_a_lost_rank() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not re.search("closed by peer|reset by peer|Broken pipe", str(error)):
+            raise
+        raise InputError("Another process of this run has stopped.\nIts own message says why.") from None
 
 
 @dataclass(frozen=True)
@@ -17,6 +32,7 @@ class World:
     rank: int
     size: int
     device: torch.device
+    patient_group: Any = None  # of the same ranks, on their CPUs
 
     @property
     def leads(self) -> bool:
@@ -27,21 +43,27 @@ class World:
         on = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.autocast(self.device.type, torch.bfloat16, enabled=on)
 
-    def tensors(self, batch: dict[str, np.ndarray]) -> dict[str, Tensor]:
-        return {key: torch.from_numpy(array).to(self.device, non_blocking=True) for key, array in batch.items()}
+    def tensors(self, batch: Batch) -> dict[str, Any]:
+        """The batch on this device. The ints of a varlen batch stay ints."""
+        return {
+            key: value if isinstance(value, int) else torch.from_numpy(value).to(self.device, non_blocking=True)
+            for key, value in batch.items()
+        }
 
     def add_up(self, tensors: Iterable[Tensor]) -> None:
         """Replace each tensor by its sum over the ranks."""
         if self.size > 1:
-            for work in [distributed.all_reduce(tensor, async_op=True) for tensor in tensors]:
-                work.wait()
+            with _naming_a_lost_rank():
+                for work in [distributed.all_reduce(tensor, async_op=True) for tensor in tensors]:
+                    work.wait()
 
     def anyone(self, flag: bool) -> bool:
-        """Whether any rank says so. It returns once all have asked."""
+        """Whether any rank says so. It returns once all have asked, however long one of them takes."""
         if self.size == 1:
             return flag
-        votes = torch.tensor([int(flag)], device=self.device)
-        self.add_up([votes])
+        votes = torch.tensor([int(flag)])
+        with _naming_a_lost_rank():
+            distributed.all_reduce(votes, group=self.patient_group)
         return bool(votes)
 
     def gather(self, data: bytes, most: int) -> list[bytes]:
@@ -77,6 +99,7 @@ def join_world(wanted_device: str) -> Iterator[World]:
         return
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield World(distributed.get_rank(), distributed.get_world_size(), device)
+        patient_group = distributed.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+        yield World(distributed.get_rank(), distributed.get_world_size(), device, patient_group)
     finally:
         distributed.destroy_process_group()

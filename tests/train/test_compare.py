@@ -1,9 +1,10 @@
+import json
 import statistics
 
 import pytest
 
-from tests.projects import cli
-from tests.train.running import lines, train
+from tests.projects import cli, edit_recipe, make_project
+from tests.train.running import SETTINGS, checkpoints, lines, metadata, train
 
 
 def final(run):
@@ -42,3 +43,16 @@ def test_runs_that_do_not_compare_are_pointed_out(root, tmp_path):
     for warning in ("a/run is unfinished", "different validation text of `web`", "Only a sample"):
         assert warning in result.err
     assert "nothing here shows how large noise is" in result.out
+
+
+def test_a_corrected_licence_leaves_a_group_of_seeds_whole(tmp_path):
+    root = make_project(tmp_path, SETTINGS)
+    for seed in range(3):
+        if seed == 2:
+            edit_recipe(root, "CC0-1.0", "MIT")
+            cli(root, "prepare", "main", "--update")
+        train(root, "main", root / f"s{seed}", "--steps", 1, seed=seed)
+    older = metadata(root / "s0")
+    del older["data_design"]
+    (checkpoints(root / "s0")[-1] / "checkpoint.json").write_text(json.dumps(older))
+    assert len(cli(root, "compare", "s0", "s1", "s2", "--json").json["groups"]) == 1

@@ -8,8 +8,9 @@ import pipeline
 from pipeline.recipe.train_settings import TrainSettings, with_preset
 from pipeline.runs.schedule import is_milestone, learning_rate
 from pipeline.train import loss
+from pipeline.train.attention import Segments
 from pipeline.train.learner import Learner
-from pipeline.train.model import Decoder
+from pipeline.train.model import Decoder, _causal
 from pipeline.train.world import World
 
 CPU = World(0, 1, torch.device("cpu"))
@@ -73,7 +74,44 @@ def test_each_window_is_scored_as_if_alone(root, layout):
         window = CPU.tensors(arm.window(epoch, position))
         logits = model(window["input_ids"][None])[0] @ model.tokens.weight.T
         expected.append(functional.cross_entropy(logits, window["targets"], reduction="none"))
-    torch.testing.assert_close(model.loss(CPU.tensors(batches[1]))[1], torch.cat(expected), atol=1e-4, rtol=1e-4)
+    for fixed in (False, True):
+        losses = model.loss(CPU.tensors(model.form(batches[1], fixed)))[1]
+        torch.testing.assert_close(losses, torch.cat(expected), atol=1e-4, rtol=1e-4)
+
+
+def test_attention_by_segment_equals_a_dense_mask_and_keeps_none():
+    lengths = torch.tensor([3, 70, 1, 17, 33, 16, 40])
+    segment = torch.arange(len(lengths)).repeat_interleave(lengths)
+    projections = [torch.randn(1, 2, len(segment), 4, requires_grad=True) for _ in range(3)]
+    expected = functional.scaled_dot_product_attention(*projections, (segment[:, None] == segment).tril()).transpose(
+        1, 2
+    )
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda kept: saved.append(kept.numel()) or kept, lambda kept: kept):
+        mixed = Segments(functional.pad(lengths.cumsum(0), (1, 0))).attend(_causal, *projections)
+    assert max(saved) <= 2 * projections[0].numel()
+    torch.testing.assert_close(mixed, expected)
+    weights = torch.randn_like(mixed)
+    torch.testing.assert_close(*(torch.autograd.grad(out, projections, weights) for out in (mixed, expected)))
+
+
+def test_weights_without_a_gradient_do_not_decay_and_a_step_without_targets_changes_nothing(root, tmp_path):
+    arm = pipeline.open_arm("main", root)
+    model, batch = small_model(arm), arm.batches(4)[0]
+    model.unused = torch.nn.Parameter(torch.ones(3, 3))
+    learner = Learner(model, TrainSettings(), 2, CPU)
+
+    def changed_by(batch):
+        before = {name: weight.clone() for name, weight in learner.weights.items()}
+        learner.accumulate([batch])
+        assert math.isfinite(learner.reduce().gradient_norm)
+        learner.update(0.1)
+        return {name for name, weight in learner.weights.items() if not weight.equal(before[name])}
+
+    assert changed_by(batch) == learner.weights.keys() - {"unused"}
+    assert changed_by(batch | {"targets": batch["targets"] * 0 - 100}) == set()
+    learner.save(tmp_path)
+    learner.load_optimizer(tmp_path)
 
 
 def test_a_token_does_not_see_those_after_it(root):
@@ -99,8 +137,8 @@ def test_uneven_micro_batches_give_the_gradient_of_the_mean_over_targets(root, c
     assert measured.targets == [(batch["targets"][batch["source"] == entry] != -100).sum() for entry in (0, 1)]
     assert sum(measured.losses) / sum(measured.targets) == pytest.approx(mean.item(), rel=1e-5)
     assert measured.gradient_norm == pytest.approx(norm.item(), rel=1e-4)
-    for ours, theirs in zip(learner.gradients, plain.parameters(), strict=True):
-        torch.testing.assert_close(ours, theirs.grad, atol=1e-6, rtol=1e-3)
+    for ours, theirs in zip(learner.weights.values(), plain.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-6, rtol=1e-3)
 
 
 @pytest.mark.parametrize("layout", ["padded", "packed"])

@@ -6,8 +6,10 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 import pipeline
+from pipeline.train.pretrained import Pretrained
 from stages.native.spans import Spans
 from tests.encoders.made import write_byte_level
+from tests.hf_models import plain_flash_kernels, tiny_model  # noqa: F401
 from tests.projects import LICENCE, cli, make_golden
 from tests.train.running import column, lines, train
 
@@ -59,16 +61,34 @@ def test_distilgpt2_is_tuned_on_instructions_and_loads_again(shared, tmp_path, m
     shutil.rmtree(run)  # 1 GB
 
 
-@pytest.mark.parametrize(("layout", "attention"), [("padded", "sdpa"), ("packed", "sdpa"), ("packed", "eager")])
-def test_the_first_loss_is_that_of_each_window_alone(root, tmp_path, layout, attention):
-    folder = random_gpt2(tmp_path / "model", resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
+@pytest.mark.parametrize(
+    ("kind", "layout", "attention", "varlen"),
+    [
+        ("gpt2", "padded", "sdpa", False),
+        ("gpt2", "packed", "sdpa", True),
+        ("gpt2", "packed", "eager", False),
+        ("llama", "packed", "sdpa", True),
+        ("llama", "packed", "flash_attention_2", True),
+        ("mistral", "packed", "sdpa", False),  # which has a sliding window
+        ("bloom", "padded", "sdpa", False),  # which has no sdpa
+    ],
+)
+def test_the_first_loss_is_that_of_each_window_alone(
+    root, tmp_path, monkeypatch, request, kind, layout, attention, varlen
+):
+    folder, loss, seen = tmp_path / "model", Pretrained.loss, []
+    tiny_model(kind).save_pretrained(folder)
+    if "flash" in attention:
+        request.getfixturevalue("plain_flash_kernels")
+    monkeypatch.setattr(Pretrained, "loss", lambda self, batch: seen.append(batch) or loss(self, batch))
     train(root, "main", tmp_path / "run", "--stop-after", 1, model=folder, layout=layout, attention=attention)
+    assert ("cu_seq_lens_q" in seen[0]) == varlen
     arm, model = pipeline.open_arm("main", root), transformers.AutoModelForCausalLM.from_pretrained(folder)
     total = count = 0
     for _, epoch, position in zip(*arm.batches(16, layout).places(0), strict=True):
         window = arm.window(epoch, position)
-        ids = torch.tensor([[*window["input_ids"], window["targets"][-1]]])
-        total += model(ids[:, :-1], labels=ids[:, :-1], shift_labels=ids[:, 1:]).loss.item() * len(window["targets"])
+        logits = model(torch.from_numpy(window["input_ids"])[None]).logits[0]
+        total += torch.nn.functional.cross_entropy(logits, torch.from_numpy(window["targets"]), reduction="sum").item()
         count += len(window["targets"])
     assert column(tmp_path / "run", "loss") == pytest.approx([total / count], rel=1e-5)
 

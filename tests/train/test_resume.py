@@ -99,8 +99,9 @@ def test_after_a_crash_each_step_is_logged_once(root, tmp_path, monkeypatch, unb
     # What a kill leaves besides: a torn line and half a checkpoint.
     with (run / "metrics.jsonl").open("a") as file:
         file.write('{"step":')
-    (run / "checkpoints/.step-8").mkdir()
+    (leftover := run / f"checkpoints/.step-{'0' * 16}").mkdir()
     train(root, "main", run, "--steps", 8)
+    assert not leftover.exists()
     assert outcome(run) == unbroken
 
 

@@ -33,7 +33,7 @@ class StreamArm(BaseArm):
         settings = locked.declared.arm
         self._first_of: dict[str, int] = {}  # where each source starts in the stream
         starts, offsets, length = [], [], 0
-        for source in locked.declared.sources:
+        for source in settings.source_names:
             streams = locked.artifacts.streams(source)
             self._first_of[source], bounds = length, streams.offsets().view(np.int64)
             starts.append(streams.starts().view(np.int64) + self._tokens.first_of[source])
