@@ -4,6 +4,7 @@ import errno
 import gc
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -29,9 +30,13 @@ from pipeline.cli import (
 )
 from pipeline.cli.options import Root, global_root
 from pipeline.cli.output import print_error, print_json
+from pipeline.cli.streams import Guarded, StreamError
 from stages.errors import MissingExtraError, PipelineError
 
-INTERRUPTED = 130
+INTERRUPTED, READER_GONE = 130, 141  # as a shell gives for SIGINT and SIGPIPE
+_MORE_MEMORY = "Run the command again with more memory, or with fewer `--workers`. Finished work is kept."
+# Under `ulimit -v`, threads, shared libraries and C++ fail with errors of other types.
+_SIGNS_OF_NO_MEMORY = ("can't start new thread", "failed to map segment", "Cannot allocate memory", "bad_alloc")
 
 app = typer.Typer(name="pipeline", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -84,6 +89,7 @@ def _explain(error: OSError) -> str:
     advice = {
         errno.ENOSPC: make_room,
         errno.EDQUOT: make_room,
+        errno.ENOMEM: _MORE_MEMORY,
         errno.EROFS: "Run the command on a copy that you can write to.",
         errno.EACCES: "Check the permissions, or run the command on a copy that you can write to.",
     }.get(error.errno or 0, "Mend that, then run the command again.")
@@ -106,6 +112,8 @@ def run(arguments: Sequence[str]) -> int:
             details["findings"] = findings
     except OSError as error:
         message, code = _explain(error), 2
+    except MemoryError:
+        message, code = f"The memory ran out.\n{_MORE_MEMORY}", 2
     except Exception as error:
         if not hasattr(error, "format_message"):  # the class of usage errors is not public in every typer release
             raise
@@ -121,11 +129,30 @@ def run(arguments: Sequence[str]) -> int:
     return code
 
 
+def _run_to_the_end(arguments: Sequence[str]) -> int:
+    """Whatever goes wrong, the status is 1 only for a mismatch."""
+    try:
+        code = run(arguments)
+        sys.stdout.flush()
+        return code
+    except StreamError as error:
+        if error.cause.errno == errno.EPIPE:
+            return READER_GONE
+        print_error(f"The output cannot be written: {error.cause.strerror}.\nSend it elsewhere. Finished work is kept.")
+    except Exception as error:
+        if any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY):
+            print_error(f"The memory ran out: {str(error).strip().splitlines()[-1]}.\n{_MORE_MEMORY}")
+        else:
+            traceback.print_exc()
+    return 2
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # importing numba makes many objects and next to no garbage
-    code = run(sys.argv[1:])
+    sys.stdout, sys.stderr = Guarded(sys.stdout, fatal=True), Guarded(sys.stderr, fatal=False)
+    code = _run_to_the_end(sys.argv[1:])
     if code == INTERRUPTED:
         # Nothing half written is ever visible, so there is no reason to wait for the tasks that still run.
         print("Interrupted. Finished work is kept.", file=sys.stderr, flush=True)

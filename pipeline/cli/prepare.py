@@ -3,9 +3,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pipeline.cli.options import ArmNames, AsJson, Ray, Root, Workers, named_arms, open_project
-from pipeline.cli.output import print_json, print_table, say
+from pipeline.cli.output import print_error, print_json, print_table, say
 from pipeline.cli.progress import Display
-from stages.errors import InputError
+from stages.errors import InputError, PipelineError
 from stages.store.views import EpochMaps
 
 if TYPE_CHECKING:
@@ -33,9 +33,21 @@ def prepare(
         raise InputError(
             f"Give either arms or `--all`.\nThe recipe has: {', '.join(project.recipe.arms) or 'no arm yet'}."
         )
-    results = prepare(project, names, update=update, engine=Engine(workers, ray), observer=display)
+    failures: dict[str, PipelineError] = {}
+    results = prepare(
+        project,
+        names,
+        update=update,
+        engine=Engine(workers, ray),
+        observer=display,
+        failures=failures if every_arm else None,
+    )
     for warning in dict.fromkeys(warning for result in results for warning in result.warnings):
         display.warn(warning)
+    if failures:
+        raise typer.Exit(
+            _report_failures({name: failures[name] for name in names if name in failures}, results, as_json)
+        )
     if as_json:
         reports = [_as_data(result) for result in results]
         print_json({"arms": reports} if every_arm or len(reports) > 1 or is_pattern((arms or [""])[0]) else reports[0])
@@ -44,6 +56,28 @@ def prepare(
         if number:
             say()
         _render(result)
+
+
+def _report_failures(failures: dict[str, PipelineError], results: list["Prepared"], as_json: bool) -> int:
+    """Arms that failed for one reason are reported together. Returns the exit status: 1 only if all are mismatches."""
+    by_cause: dict[str, list[str]] = {}
+    for name, error in failures.items():
+        by_cause.setdefault(str(error), []).append(name)
+    if as_json:
+        findings = {name: getattr(error, "findings", []) for name, error in failures.items()}
+        failed = [{"arm": name, "error": str(error), "findings": findings[name]} for name, error in failures.items()]
+        report = {"arms": list(map(_as_data, results)), "failed": failed, "error": "\n".join(by_cause)}
+        print_json(report | {"findings": [finding for found in findings.values() for finding in found]})
+    else:
+        for result in results:
+            _render(result)
+            say()
+    for cause, names in by_cause.items():
+        print_error(
+            cause if len(names) == 1 and f"`{names[0]}`" in cause else f"{cause}\nThat stops {', '.join(names)}."
+        )
+    say(f"Prepared {len(results):,} of {len(results) + len(failures):,} arms.", stderr=True)
+    return max(error.exit_code for error in failures.values())
 
 
 def _as_data(result: "Prepared") -> dict[str, Any]:

@@ -21,6 +21,9 @@ def verify(
     sample: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Rebuild N tokenize tasks at random, and all later stages.")
     ] = None,
+    locks: Annotated[
+        bool, typer.Option("--locks", help="Only check that recipe, tokenizers, lists and locks agree. Needs no data.")
+    ] = False,
     run: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Instead, replay this run's receipt on its arm, or on ARM.")
     ] = None,
@@ -31,10 +34,10 @@ def verify(
 ) -> None:
     """Rebuild in scratch space, and compare with the lock and the artifacts. No ARM: all that have locks."""
     if run is not None:
-        if quick or sample is not None or ray or len(arms or ()) > 1:
+        if quick or locks or sample is not None or ray or len(arms or ()) > 1:
             raise InputError(
                 "`--run` replays one run on one arm, and rebuilds nothing.\n"
-                "Leave out `--quick`, `--sample`, `--ray` and all but one ARM."
+                "Leave out `--quick`, `--locks`, `--sample`, `--ray` and all but one ARM."
             )
         raise typer.Exit(_verify_run(root, run, arms[0] if arms else None, as_json))
 
@@ -44,7 +47,13 @@ def verify(
 
     project = open_project(root)
     verdict = verify(
-        project, named_arms(project, arms), quick=quick, sample=sample, engine=Engine(workers, ray), observer=Display()
+        project,
+        named_arms(project, arms),
+        quick=quick,
+        sample=sample,
+        locks=locks,
+        engine=Engine(workers, ray),
+        observer=Display(),
     )
     errors = [str(LockMismatchError(arm.arm, arm.findings)) for arm in verdict.arms if not arm.ok]
     if as_json:
@@ -53,7 +62,8 @@ def verify(
         for arm in verdict.arms:
             _render(arm, verdict.mode)
         hashed = f"Hashed {verdict.hashed_files:,} files ({size(verdict.hashed_bytes)})."
-        say(f"{hashed} This quick check only hashed, and rebuilt nothing." if quick else hashed)
+        hashed += " This quick check only hashed, and rebuilt nothing." if quick else ""
+        say("No input or artifact was read." if locks else hashed)
     for error in errors:
         say(error, style="red", stderr=True)
     raise typer.Exit(0 if verdict.ok else 1)
@@ -80,13 +90,14 @@ def _render(arm: "ArmVerdict", mode: str) -> None:
         return
     how = {
         "quick": "what is here matches the lock" if arm.unchecked else "inputs and artifacts match the lock",
+        "locks": "recipe, tokenizer, lists of inputs and lock agree",
         "full": f"rebuilt {arm.rebuilt_tokens:,} tokens and all later stages to the locked bytes",
         "sample": f"rebuilt {arm.rebuilt_tasks:,} of {arm.rebuilt_tasks + arm.hashed_tasks:,} tokenize tasks "
         f"({arm.rebuilt_tokens:,} tokens) and all later stages; only hashed the other {arm.hashed_tasks:,} "
         f"({arm.hashed_tokens:,} tokens)",
     }[mode]
     say(f"ok  {arm.arm}  {arm.digest[:12]}  {how}", style="green")
-    if mode == "quick":
+    if mode in ("quick", "locks"):
         for line in arm.unchecked[:_MOST_UNCHECKED_SHOWN]:
             say(f"    unchecked: {line}")
         if more := len(arm.unchecked[_MOST_UNCHECKED_SHOWN:]):

@@ -3,13 +3,13 @@
 Everything is worked out first and written last, so a failure leaves nothing behind.
 """
 
-import os
 import tempfile
 import tomllib
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
+from pipeline.init.git_files import git_files
 from pipeline.init.licences import Ask
 from pipeline.init.new_files import refuse_existing, write_new
 from pipeline.init.request import Request
@@ -18,11 +18,6 @@ from pipeline.observer import Observer
 from pipeline.project.folder import RECIPE
 
 _WAY_OUT = "Give `init` another folder, or move that file away."
-_FOR_GIT = {
-    ".gitignore": b"/artifacts/\n",
-    ".gitattributes": b"# Locks pin these files by content, so git must never convert their line ends.\n"
-    b"data/** -text\nmanifests/** -text\n",
-}
 
 
 @dataclass(frozen=True)
@@ -50,6 +45,9 @@ def init(request: Request, ask: Ask | None, observer: Observer) -> NewProject:
 
         with tempfile.TemporaryDirectory() as scratch:
             files = own_project(request, ask, Path(scratch), observer)
-    files = {name: content for name, content in _FOR_GIT.items() if not os.path.lexists(root / name)} | files
+    for_git, warnings = git_files(root)
+    files = for_git | files
     write_new(root, files, _WAY_OUT)
+    for warning in warnings:
+        observer.warn(warning)
     return NewProject(str(root), list(files), list(tomllib.loads(files[RECIPE.as_posix()].decode())["arms"]))

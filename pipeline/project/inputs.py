@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -13,7 +13,7 @@ import msgspec
 from pipeline.project.digest_cache import DigestCache
 from pipeline.project.folder import Project
 from pipeline.recipe.declared import Declared
-from pipeline.recipe.globs import AbsentError, Roots, expand, match
+from pipeline.recipe.globs import AbsentError, Roots, describe_unreadable, expand, match
 from pipeline.recipe.schema import Source
 from stages.errors import InputError
 from stages.files.inputs import InputFile, RemoteFile
@@ -59,11 +59,17 @@ def list_digest(data: bytes) -> str:
     return pin_bytes(data).sha256
 
 
+def stored_list(project: Project, digest: str) -> bytes | None:
+    """None if it is missing or damaged. Line ends that git has converted are no damage."""
+    path = project.input_list_path(digest)
+    data = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""
+    return data if list_digest(data) == digest else None
+
+
 def read_input_list(project: Project, digest: str) -> InputList | None:
     """The stored list with this digest, or None if it is missing or damaged."""
-    path = project.input_list_path(digest)
-    data = path.read_bytes() if path.is_file() else b""
-    return msgspec.json.decode(data, type=InputList) if list_digest(data) == digest else None
+    data = stored_list(project, digest)
+    return None if data is None else msgspec.json.decode(data, type=InputList)
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,7 @@ class SourceInputs:
     absent: list[str]  # globs that match nothing here, where that is allowed
     others: dict[str, list[InputFile]] = field(default_factory=dict)  # as in `InputList`
     indexes: dict[int, InputFile] = field(default_factory=dict)  # Megatron's, by the number of their `.bin`
+    unreadable: list[str] = field(default_factory=list)  # folders that a glob reaches and a lock was made without
     withdraw: list[InputFile] = field(default_factory=list)  # the arm's, if this is its first source
 
     @cached_property
@@ -95,21 +102,28 @@ class SourceInputs:
     def stored(self) -> bytes:
         return to_json(self.listing)
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return list_digest(self.stored)
+
+    @classmethod
+    def stand_in(cls, listing: InputList) -> "SourceInputs":
+        """Files with a name and a digest, which are enough to make a request or a key, but cannot be read."""
+        found = {
+            role: [InputFile(file.name, Path(file.name), Pin(file.size, file.sha256), "") for file in files]
+            for role, files in listing.by_role.items()
+        }
+        own: dict[str, Any] = {role: found.pop(role) for role in _OWN_ROLES}
+        return cls(**own, roots=Roots([]), absent=[], others=found)
 
 
 Inputs = dict[str, SourceInputs]  # by source
 
 
-def total_bytes(inputs: Inputs) -> int:
-    return sum(file.pin.size for source in inputs.values() for file in (*source.files, *source.validation))
-
-
 def _match(pattern: str, project: Project, digests: DigestCache) -> Mapping[str, Match]:
     if not is_url(expand(pattern)):
-        return match(pattern, project.root)
+        digests.unreadable[pattern] = []
+        return match(pattern, project.root, digests.unreadable[pattern])
     from pipeline.project.url_globs import match_url
 
     if pattern not in digests.listings:
@@ -192,6 +206,18 @@ def _pin_objects(objects: list["Listed"], digests: DigestCache, allow_absent: bo
 
 
 def find_inputs(project: Project, declared: Declared, digests: DigestCache, *, allow_absent: bool = False) -> Inputs:
+    """Sources with the same globs are matched and pinned once in a command."""
+    raw = tuple(name for name, source in declared.sources.items() if source.unit == "tokens")  # checked together
+    keys = {name: (repr(declared.globs(name)), allow_absent, name in raw and (name, raw)) for name in declared.sources}
+    if new := {name: source for name, source in declared.sources.items() if keys[name] not in digests.answers}:
+        for name, found in _find_inputs(project, replace(declared, sources=new), digests, allow_absent).items():
+            if found.unreadable and stored_list(project, found.digest) is None:
+                raise InputError(f"Source `{name}`: {describe_unreadable(found.unreadable)}")
+            digests.answers[keys[name]] = found
+    return {name: digests.answers[key] for name, key in keys.items()}
+
+
+def _find_inputs(project: Project, declared: Declared, digests: DigestCache, allow_absent: bool) -> Inputs:
     raw_seen: set[str] = set()
     absent: dict[str, list[str]] = {name: [] for name in declared.sources}
     matched = {
@@ -217,6 +243,8 @@ def find_inputs(project: Project, declared: Declared, digests: DigestCache, *, a
         found = {role: [pin(*file) for file in files.items()] for role, files in matched[name].items()}
         own: dict[str, Any] = {role: found.pop(role) for role in _OWN_ROLES}
         megatron = {number: file for number, match in indexes[name].items() if is_megatron_index(file := pin(*match))}
+        patterns = (pattern for globs in declared.globs(name).values() for pattern in globs)
+        own["unreadable"] = [cause for pattern in patterns for cause in digests.unreadable.get(pattern, ())]
         return SourceInputs(**own, roots=declared.roots(name), absent=absent[name], others=found, indexes=megatron)
 
     return {name: inputs_of(name) for name in matched}

@@ -1,6 +1,5 @@
 """`manifests/locks/ARM.json`: pins an arm's request, licences, inputs, tokenizer and every stage's manifest."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ import msgspec
 from pipeline.project.artifacts import Place
 from pipeline.project.folder import Project
 from pipeline.project.graph.revisions import newest_revision
-from pipeline.project.inputs import Inputs
+from pipeline.project.inputs import SourceInputs
 from stages.errors import InputError
 from stages.stage import STAGES
 from stages.store.durable import replace_file
@@ -106,21 +105,14 @@ def read_lock(project: Project, arm: str) -> Lock | None:
 
 
 def _write_if_changed(path: Path, data: bytes) -> None:
-    if not path.is_file() or path.read_bytes() != data:
+    if not path.is_file() or path.read_bytes().replace(b"\r\n", b"\n") != data:
         replace_file(path, data)
 
 
-def write_input_lists(project: Project, inputs: Inputs) -> None:
-    for source in inputs.values():
-        _write_if_changed(project.input_list_path(source.digest), source.stored)
+def write_input_list(project: Project, source: SourceInputs) -> None:
+    """No command removes a list, since a lock on another git branch may name it."""
+    _write_if_changed(project.input_list_path(source.digest), source.stored)
 
 
-def write_lock(project: Project, lock: Lock, old: Lock | None) -> None:
-    """Write it, and remove the lists of inputs that only the lock it replaces still named."""
+def write_lock(project: Project, lock: Lock) -> None:
     _write_if_changed(project.lock_path(lock.arm), to_json(lock))
-    stale = {source.inputs for source in old.sources.values()} if old else set()
-    with contextlib.suppress(InputError):  # an unreadable lock might name any of them
-        for arm in project.locked_arms() if stale else ():
-            stale -= {source.inputs for source in read_lock_file(project.lock_path(arm)).sources.values()}
-        for digest in stale:
-            project.input_list_path(digest).unlink(missing_ok=True)

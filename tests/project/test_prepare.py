@@ -92,7 +92,7 @@ def test_an_added_file_is_the_only_one_encoded(project, encoded):
     prepare(project, "--update")
     assert encoded == [("data/web-00.jsonl", 0)]
     assert stamps == {path: path.stat().st_ino for path in stamps}
-    assert len(list((project / "manifests/inputs").iterdir())) == 2
+    assert len(list((project / "manifests/inputs").iterdir())) == 3  # another branch may need the old list
 
 
 def test_only_a_damaged_task_is_encoded_again(project, encoded, monkeypatch):

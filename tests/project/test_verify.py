@@ -99,7 +99,7 @@ def test_a_sample_rebuilds_so_many_tasks_and_hashes_the_rest(project, monkeypatc
         (lambda lock: lock["stages"].pop(), 1, "lock edited"),
         (lambda lock: lock["stages"][0].update(key="../../x"), 2, "not a valid lock"),
         (lambda lock: lock.update(format=2, more=1), 2, "Upgrade"),
-        (lambda lock: lock["stages"][0].update(revision=2), 2, "revision 2 of stage `tokens`"),
+        (lambda lock: lock["stages"][0].update(revision=99), 2, "revision 99 of stage `tokens`"),
     ],
 )
 def test_an_edited_or_newer_lock_is_refused(ready, edit, status, said):

@@ -14,17 +14,14 @@ from pipeline.project.digest_cache import DigestCache
 from pipeline.project.drift import check_artifacts, lock_edits, source_changes
 from pipeline.project.folder import RECIPE, Project
 from pipeline.project.graph.revisions import revision_for
-from pipeline.project.inputs import InputList, ListedFile, SourceInputs, find_inputs, read_input_list
+from pipeline.project.inputs import InputList, SourceInputs, find_inputs, read_input_list
 from pipeline.project.kind import kind_of
 from pipeline.project.lock import Lock, read_lock, read_lock_file
 from pipeline.project.locked_arm import LockedArm
 from pipeline.recipe.declared import Declared
 from pipeline.recipe.filter_rules import with_rivals
-from pipeline.recipe.globs import Roots
 from pipeline.recipe.schema import ArmSettings, Source, TokenizerSettings
 from stages.errors import InputError
-from stages.files.inputs import InputFile
-from stages.store.pins import Pin
 from stages.tokenize.tokenizer import TokenizerPin, hash_tokenizer
 
 
@@ -32,23 +29,6 @@ class _Request(msgspec.Struct):
     arm: ArmSettings
     sources: dict[str, Source]
     tokenizer: TokenizerSettings | None = None
-
-
-def _by_name_and_digest(listing: InputList) -> SourceInputs:
-    """Input files that are enough to make a request, but cannot be read."""
-
-    def files(listed: list[ListedFile]) -> list[InputFile]:
-        return [InputFile(file.name, Path(file.name), Pin(file.size, file.sha256), "") for file in listed]
-
-    return SourceInputs(
-        files(listing.files),
-        files(listing.validation),
-        files(listing.exclude),
-        Roots([]),
-        [],
-        others={role: files(listed) for role, listed in listing.others.items()},
-        withdraw=files(listing.withdraw),
-    )
 
 
 @dataclass(frozen=True)
@@ -80,7 +60,9 @@ class Operand:
         """What each stage would be asked to do. Where these are equal for two operands, so is all that they build."""
         settings = self.declared.tokenizer
         tokenizer = settings and TokenizerPin(files=self.tokenizer_files, canary="", bos=settings.bos, eos=settings.eos)
-        inputs = {name: _by_name_and_digest(found) for name, found in self.inputs.items() if not isinstance(found, str)}
+        inputs = {
+            name: SourceInputs.stand_in(found) for name, found in self.inputs.items() if not isinstance(found, str)
+        }
         asked: dict[Place, Any] = {}
         for node in kind_of(self.declared).nodes:
             if (source := node.place[1]) and source not in inputs:
