@@ -11,7 +11,7 @@ from pipeline.build.workers import Workers
 from pipeline.observer import Observer
 from pipeline.project.artifacts import ArmArtifacts, Place, describe
 from pipeline.project.digest_cache import DigestCache
-from pipeline.project.drift import Finding, LockMismatchError
+from pipeline.project.drift import Finding, LockMismatchError, wrong_key
 from pipeline.project.folder import Project
 from pipeline.project.graph.node import Node, Supplies
 from pipeline.project.graph.revisions import revision_for
@@ -20,6 +20,7 @@ from pipeline.project.kind import kind_of
 from pipeline.project.lock import Lock, LockedTokenizer
 from pipeline.project.locked_arm import LockedArm
 from pipeline.recipe.declared import Declared
+from pipeline.recipe.spelling import spelled_as
 from stages.errors import InputError
 from stages.stage import STAGES, Executor, Stage, Work
 from stages.store.artifacts import Store
@@ -43,6 +44,7 @@ class Builder:
     observer: Observer
     # By stage and key, the artifacts that this builder has made or checked. Later arms need not check them again.
     ready: dict[tuple[str, str], Artifact[Any]] = field(default_factory=dict)
+    failed: dict[tuple[str | None, str], InputError] = field(default_factory=dict)  # so that no arm tries it again
 
     def build(
         self, declared: Declared, inputs: Inputs, lock: Lock | None, revisions: dict[Place, int] | None = None
@@ -51,7 +53,7 @@ class Builder:
 
         A stage runs the revision that `lock` or else `revisions` gives it, and otherwise the corrected rule.
         """
-        run = _ArmBuild(self, declared, lock)
+        run = _ArmBuild(self, spelled_as(declared, lock.request) if lock else declared, lock)
         return run.all_stages(inputs, lock.revisions if lock else revisions or {}), run.seconds
 
 
@@ -101,6 +103,8 @@ class _ArmBuild:
     def _ensure(self, stage: Stage[M], node: Node, inputs: Inputs) -> None:
         builder, place = self.builder, node.place
         sha256 = self.expected[place].manifest if place in self.expected else None
+        if sha256 and self.expected[place].key != stage.key:
+            raise LockMismatchError(self.declared.name, [wrong_key(place)])
         artifact: Artifact[M] | None = builder.ready.get((stage.NAME, stage.key))
         if artifact is None or sha256 not in (None, artifact.pin.sha256):
             artifact = cast(Artifact[M] | None, self.store.read(stage.NAME, stage.key, sha256))
@@ -126,8 +130,11 @@ class _ArmBuild:
         label, unit = f"{stage.NAME} {source or self.declared.name}", STAGES[stage.NAME]
         with self.store.draft() as draft, self.builder.observer.task(label, unit) as progress:
             try:
+                if source and (earlier := self.builder.failed.get((source, stage.key))):
+                    raise earlier
                 manifest = stage.build(Work(draft, executor, progress))
             except InputError as error:
+                self.builder.failed[source, stage.key] = error
                 subject = f"Source `{source}`" if source else f"Arm `{self.declared.name}`"
                 raise InputError(f"{subject}: {error}") from None
             artifact = view_of(self.store.folder(stage.NAME, stage.key), manifest, draft.seal(manifest))

@@ -55,12 +55,12 @@ class Cleaned(msgspec.Struct):
 def _needed(project: Project) -> tuple[set[Path], list[Sharer]]:
     try:
         others = sharers(project)
-        locks = [read_lock_file(project.lock_path(arm)) for arm in project.locked_arms()]
-        locks += [decode_lock(data, name) for other in others for name, data in other.locks.items()]
+        locks = {arm: read_lock_file(project.lock_path(arm)) for arm in project.locked_arms()}
+        locks |= {name: decode_lock(data, name) for other in others for name, data in other.locks.items()}
     except (InputError, OSError) as error:
         raise InputError(f"Nothing was removed, since a lock cannot be read to see what it needs.\n{error}") from None
     used = {project.store.root / folder for other in others for folder in other.folders}
-    return used.union(*map(Needs(project).of, locks)), others
+    return used.union(Needs(project).users(locks)), others
 
 
 def _inputs_and_their_folders(project: Project) -> set[Path]:
@@ -69,7 +69,7 @@ def _inputs_and_their_folders(project: Project) -> set[Path]:
     for source in project.recipe.sources.values():
         for pattern in (pattern for globs in source.globs.values() for pattern in globs):
             with contextlib.suppress(AbsentError):
-                files += match(pattern, project.root).values()
+                files += match(pattern, project.root, unreadable=[]).values()
     for tokenizer in project.recipe.tokenizers.values():
         with contextlib.suppress(AbsentError):
             files.append(project.root / expand(tokenizer.path))

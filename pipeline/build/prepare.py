@@ -3,10 +3,11 @@
 With nothing to build, it only reads manifests and calls `stat` on each file. It then imports no NumPy and no stage.
 """
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from pipeline.build.exclusive import exclusive
 from pipeline.build.preload import preloading
@@ -15,18 +16,22 @@ from pipeline.executors.pools import Engine
 from pipeline.observer import SILENT, Observer
 from pipeline.project.artifacts import Place
 from pipeline.project.digest_cache import DigestCache
-from pipeline.project.drift import LockMismatchError, check_artifacts, lock_edits, source_changes
+from pipeline.project.drift import LockMismatchError, check_artifacts, lock_edits, source_changes, unreadable_folders
 from pipeline.project.folder import Project
 from pipeline.project.inputs import Inputs, find_inputs
-from pipeline.project.lock import DamagedLockError, Lock, read_lock, write_input_lists, write_lock
+from pipeline.project.kind import kind_of
+from pipeline.project.lock import DamagedLockError, Lock, read_lock, write_input_list, write_lock
 from pipeline.project.locked_arm import LockedArm, open_locked
 from pipeline.project.sharing import register
 from pipeline.recipe.declared import Declared
 from pipeline.recipe.globs import AbsentError
-from stages.errors import PipelineError
+from pipeline.recipe.spelling import spelled_as
+from stages.errors import InputError, MismatchError, PipelineError
 
 if TYPE_CHECKING:
     from pipeline.build.builder import Builder
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class _Preparer:
         lock = None if self.update else read_lock(self.project, declared.name)
         if lock and (changes := source_changes(self.project, lock, declared, inputs, self.digests)):
             raise LockMismatchError(declared.name, changes)
+        if lock is None and (problem := next(unreadable_folders(inputs), None)):
+            raise InputError(problem)
         return lock
 
     def locked_revisions(self, declared: Declared, inputs: Inputs) -> dict[Place, int]:
@@ -61,6 +68,13 @@ class _Preparer:
         except PipelineError:
             return {}
         return lock.revisions if lock else {}
+
+    def spelled_as_locked(self, declared: Declared) -> Declared:
+        """So that under `--update` too, what is only respelled keeps its keys."""
+        with suppress(InputError):
+            if lock := read_lock(self.project, declared.name):
+                return spelled_as(declared, lock.request)
+        return declared
 
     def reuse(self, declared: Declared, lock: Lock) -> LockedArm | None:
         artifacts, findings = check_artifacts(self.project, lock, self.digests)
@@ -87,14 +101,17 @@ class _Preparer:
         if arm is None:
             builder = self.builder()
             lock = lock or self.binding_lock(declared, inputs)  # a build that we waited for may have written it
-            arm, seconds = builder.build(declared, inputs, lock)
+            arm, seconds = builder.build(self.spelled_as_locked(declared), inputs, lock)
         if lock and (edits := lock_edits(lock, declared, arm.artifacts)):
             raise LockMismatchError(declared.name, edits)
-        prepared = Prepared(arm, seconds, list(arm.kind.warnings(arm.artifacts, inputs)))
+        prepared = Prepared(
+            arm, seconds, [*unreadable_folders(inputs), *kind_of(declared).warnings(arm.artifacts, inputs)]
+        )
         old = lock or self._replaced_lock(declared.name)
-        write_input_lists(self.project, inputs)
+        for source in inputs.values():
+            self.digests.once(("written", source.digest), partial(write_input_list, self.project, source))
         if lock is None:
-            write_lock(self.project, arm.lock, old)
+            write_lock(self.project, arm.lock)
             register(self.project)
         return replace(prepared, wrote_lock=lock is None and old != arm.lock)
 
@@ -112,28 +129,49 @@ def prepare(
     update: bool = False,
     engine: Engine | None = None,
     observer: Observer = SILENT,
+    failures: dict[str, PipelineError] | None = None,
 ) -> list[Prepared]:
-    """Every arm is checked against the recipe's rules and its lock before any is built."""
-    arms = [project.recipe.declare(name) for name in dict.fromkeys(names)]
+    """Every arm is checked against the recipe's rules and its lock before any is built.
+
+    The first bad arm raises. Given `failures`, its error is entered there instead, and the other arms go on.
+    """
+
+    def each(step: Callable[[str], T], arms: Iterable[str]) -> dict[str, T]:
+        results = {}
+        for name in arms:
+            try:
+                results[name] = step(name)
+            except (InputError, MismatchError) as error:
+                if failures is None:
+                    raise
+                failures[name] = error
+        return results
+
+    arms = each(project.recipe.declare, dict.fromkeys(names))
     preparer = _Preparer(project, engine or Engine(), observer, update)
     try:
         with preparer.resources:
             register(project)
             with preloading(update or not project.store.root.exists()):
-                inputs = [find_inputs(project, declared, preparer.digests) for declared in arms]
-            locks = [preparer.binding_lock(*pair) for pair in zip(arms, inputs, strict=True)]
-            return [preparer.prepare(*arm) for arm in zip(arms, inputs, locks, strict=True)]
+                inputs = each(lambda name: find_inputs(project, arms[name], preparer.digests), arms)
+            locks = each(lambda name: preparer.binding_lock(arms[name], inputs[name]), inputs)
+            return list(each(lambda name: preparer.prepare(arms[name], inputs[name], locks[name]), locks).values())
     finally:
         preparer.digests.save()
 
 
 def build_unlocked(project: Project, name: str, observer: Observer = SILENT) -> LockedArm:
     """Build the arm from the present recipe and inputs, and write no lock. Without inputs, open the locked arm."""
+    from pipeline.build.builder import Builder, UnbuiltError
+
     declared, preparer = project.recipe.declare(name), _Preparer(project, Engine(), observer, update=False)
     try:
         with preparer.resources:
             inputs = find_inputs(project, declared, preparer.digests)
-            return preparer.builder().build(declared, inputs, None, preparer.locked_revisions(declared, inputs))[0]
+            wanted = preparer.spelled_as_locked(declared), inputs, None, preparer.locked_revisions(declared, inputs)
+            with suppress(UnbuiltError):  # what is built already needs no build lock, and no right to write
+                return Builder(project, project.store, None, preparer.digests, observer).build(*wanted)[0]
+            return preparer.builder().build(*wanted)[0]
     except AbsentError as absent:
         try:
             return open_locked(project, name, observer)

@@ -21,8 +21,10 @@ from pipeline.project.drift import (
     check_artifacts,
     lock_edits,
     locked_files,
+    lost_lists,
     next_steps,
     source_changes,
+    unreadable_folders,
 )
 from pipeline.project.folder import Project
 from pipeline.project.graph.revisions import old_rule_warnings
@@ -36,6 +38,8 @@ from stages.errors import InputError
 
 if TYPE_CHECKING:
     from pipeline.build.builder import Builder
+
+Mode = Literal["full", "sample", "quick", "locks"]
 
 
 class ArmVerdict(msgspec.Struct):
@@ -53,7 +57,7 @@ class ArmVerdict(msgspec.Struct):
 
 class Verdict(msgspec.Struct):
     ok: bool
-    mode: Literal["full", "sample", "quick"]
+    mode: Mode
     arms: list[ArmVerdict]
     hashed_files: int
     hashed_bytes: int
@@ -79,7 +83,7 @@ class _Verifier:
 
     def verify(self, declared: Declared, lock: Lock) -> ArmVerdict:
         project, verdict = self.project, ArmVerdict(declared.name, lock.digest)
-        self.digests.expect(locked_files(project, lock))
+        self.digests.expect(locked_files(project, lock, self.digests))
         try:
             inputs = find_inputs(project, declared, self.digests, allow_absent=self.quick)
         except AbsentError as error:
@@ -94,7 +98,8 @@ class _Verifier:
             if not found and not verdict.findings:
                 raise InputError(
                     f"Arm `{declared.name}` has neither inputs nor artifacts here, so there is nothing to check.\n"
-                    f"Fetch its inputs, or its artifacts with `pipeline pull URL {declared.name}`."
+                    f"Fetch its inputs, or its artifacts with `pipeline pull URL {declared.name}`. "
+                    "`verify --locks` needs neither."
                 )
         elif not changes:  # a rebuild from other inputs would only differ again
             try:
@@ -104,9 +109,13 @@ class _Verifier:
                 verdict.findings += error.findings
         if not verdict.findings and all(stage.place in artifacts.by_place for stage in lock.stages):
             verdict.findings = lock_edits(lock, declared, artifacts)
+        verdict.findings += lost_lists(project, lock, self.digests)
         if not verdict.findings:
             nodes = [node for node in kind_of(declared).nodes if node.place in lock.revisions]
-            for warning in old_rule_warnings(declared.name, nodes, inputs, lock.revisions):
+            for warning in (
+                *unreadable_folders(inputs),
+                *old_rule_warnings(declared.name, nodes, inputs, lock.revisions),
+            ):
                 self.observer.warn(warning)
 
         tasks = _shard_tokens(lock, artifacts)
@@ -115,6 +124,16 @@ class _Verifier:
         verdict.hashed_tokens = sum(tasks.values()) - verdict.rebuilt_tokens
         verdict.ok, verdict.next_steps = not verdict.findings, next_steps(declared.name, verdict.findings)
         return verdict
+
+    def verify_lock(self, declared: Declared, lock: Lock) -> ArmVerdict:
+        from pipeline.build.lock_check import check_lock
+
+        found = check_lock(self.project, declared, lock, self.digests)
+        findings = [finding for finding in found if finding.kind != "absent"]
+        unchecked = [finding.message for finding in found if finding.kind == "absent"]
+        return ArmVerdict(
+            declared.name, lock.digest, not findings, findings, next_steps(declared.name, findings), unchecked
+        )
 
     def _rebuild(
         self, declared: Declared, lock: Lock, inputs: Inputs, stored: ArmArtifacts, problems: list[Finding]
@@ -149,13 +168,18 @@ def verify(
     *,
     quick: bool = False,
     sample: int | None = None,
+    locks: bool = False,
     engine: Engine | None = None,
     observer: Observer = SILENT,
 ) -> Verdict:
     """With no names, all arms that have locks."""
     if quick and sample is not None:
         raise InputError("`--quick` rebuilds nothing, and `--sample` rebuilds a part.\nGive one of them.")
+    if locks and (quick or sample is not None):
+        raise InputError("`--locks` reads no input and no artifact.\nLeave out `--quick` and `--sample`.")
     if not names:
+        if locks and (unlocked := [name for name in project.recipe.arms if not project.lock_path(name).exists()]):
+            observer.warn(f"Arms with no lock, which are not verified: {', '.join(unlocked)}.")
         names = [name for name in project.locked_arms() if name in project.recipe.arms]
         for orphan in set(project.locked_arms()) - set(names):
             observer.warn(
@@ -167,9 +191,9 @@ def verify(
     verifier = _Verifier(project, quick, sample, engine or Engine(), observer)
     try:
         with verifier.resources:
-            verdicts = [verifier.verify(*arm) for arm in arms]
+            verdicts = [(verifier.verify_lock if locks else verifier.verify)(*arm) for arm in arms]
     finally:
         verifier.digests.save()
-    mode: Literal["full", "sample", "quick"] = "quick" if quick else "full" if sample is None else "sample"
+    mode: Mode = "locks" if locks else "quick" if quick else "full" if sample is None else "sample"
     digests = verifier.digests
     return Verdict(all(verdict.ok for verdict in verdicts), mode, verdicts, digests.hashed_files, digests.hashed_bytes)

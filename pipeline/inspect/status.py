@@ -1,7 +1,6 @@
 """`status`: where each arm stands. It builds nothing, and hashes only files that the digest cache does not know."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -12,13 +11,15 @@ from pipeline.project.disk_use import Needs, bytes_under
 from pipeline.project.drift import (
     Finding,
     check_artifacts,
+    index_changes,
     input_changes,
     lock_edits,
+    lost_lists,
     recipe_changes,
     tokenizer_changes,
 )
 from pipeline.project.folder import Project
-from pipeline.project.inputs import find_inputs, read_input_list
+from pipeline.project.inputs import find_inputs
 from pipeline.project.lock import DamagedLockError, Lock, read_lock, read_lock_file
 from pipeline.recipe.declared import Declared
 from stages.errors import PipelineError
@@ -48,23 +49,18 @@ def _found(arm: str, state: State, findings: list[Finding], command: str) -> Arm
     return ArmStatus(arm=arm, state=state, reason=findings[0].message + more, next=command, findings=findings)
 
 
-def _lost_lists(project: Project, lock: Lock) -> list[Finding]:
-    lost = [source.inputs for source in lock.sources.values() if not read_input_list(project, source.inputs)]
-    files = [project.relative(project.input_list_path(digest)) for digest in lost]
-    return [Finding("damaged", f"{file} is missing or damaged", file=file) for file in files]
-
-
 def _compare(project: Project, declared: Declared, lock: Lock, digests: DigestCache) -> ArmStatus:
     name, prepare = declared.name, f"pipeline prepare {declared.name}"
     if changes := recipe_changes(lock, declared) + tokenizer_changes(project, lock, declared, digests):
         return _found(name, "changed", changes, f"{prepare} --update")
-    inputs = input_changes(project, lock, find_inputs(project, declared, digests, allow_absent=True))
+    found = find_inputs(project, declared, digests, allow_absent=True)
+    inputs = [*input_changes(project, lock, found), *index_changes(lock, found)]
     if changes := [finding for finding in inputs if finding.kind != "absent"]:
         return _found(name, "changed", changes, f"{prepare} --update")
 
     artifacts, problems = check_artifacts(project, lock, digests)
     rebuild = f"pipeline pull URL {name}" if inputs else prepare
-    if damage := [finding for finding in problems if finding.kind == "damaged"] + _lost_lists(project, lock):
+    if damage := [finding for finding in problems if finding.kind == "damaged"] + lost_lists(project, lock, digests):
         return _found(name, "damaged", damage + inputs, rebuild)
     if problems:
         reason = f"locked, but {len(problems)} of its {len(lock.stages)} stages are not built here"
@@ -116,13 +112,13 @@ def status(project: Project, names: list[str] | None = None, observer: Observer 
             locks[name] = read_lock_file(project.lock_path(name))
         except (PipelineError, OSError):
             continue
-    folders = {name: needs.of(lock) for name, lock in locks.items()}
-    users: Counter[Path] = Counter(folder for needed in folders.values() for folder in needed)
-    sizes = {folder: bytes_under(folder) for folder in users}
+    sizes: Counter[frozenset[str]] = Counter()  # by the arms that need them
+    for folder, users in needs.users(locks).items():
+        sizes[users] += bytes_under(folder)
     for arm in arms:
         if arm.arm in locks:
             arm.digest = locks[arm.arm].digest
-            arm.bytes = sum(sizes[folder] for folder in folders[arm.arm])
-            arm.own_bytes = sum(sizes[folder] for folder in folders[arm.arm] if users[folder] == 1)
+            arm.bytes = sum(size for users, size in sizes.items() if arm.arm in users)
+            arm.own_bytes = sizes[frozenset([arm.arm])]
     stray = [name for name in project.locked_arms() if name not in project.recipe.arms]
     return Status(arms, sum(sizes.values()), [project.relative(project.lock_path(name)) for name in stray])

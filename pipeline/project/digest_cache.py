@@ -11,10 +11,10 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -23,11 +23,13 @@ from pipeline.observer import SILENT, Observer
 from stages.store.artifacts import Store
 from stages.store.durable import replace_file
 from stages.store.pins import Pin, digest_of, pin_file, stamp_of
+from stages.store.views import Artifact
 
 if TYPE_CHECKING:
     from pipeline.project.url_globs import Listed
     from stages.errors import InputError
 
+T = TypeVar("T")
 Known = dict[str, tuple[str, Pin]]  # by path or digest of a URL: a stamp, and the pin that went with it
 _BATCH_BYTES = 1 << 22
 _IN_STORE = re.compile(r"(.*)/artifacts/(\w+/[0-9a-f]{32}[-\w]*)/([^/]+)", re.DOTALL)  # project, `STAGE/KEY`, file
@@ -79,6 +81,9 @@ class DigestCache:
         self._learned: Known = {}
         self._expected: list[Path] = []
         self.hashed_files = self.hashed_bytes = 0
+        self.answers: dict[Hashable, Any] = {}  # about what many arms share, so that it is looked at once
+        self.artifacts: dict[Hashable, tuple[Artifact[Any], list[Path]]] = {}  # those checked, with their damaged files
+        self.unreadable: dict[str, list[str]] = {}  # by glob, the folders that it could not read
         # What each glob on a URL gave, so that a command with many arms asks once.
         self.listings: dict[str, dict[str, Listed] | InputError] = {}
 
@@ -108,6 +113,12 @@ class DigestCache:
         for match in filter(None, map(_IN_STORE.fullmatch, self._known)):
             folders.setdefault(match[1], set()).add(match[2])
         return {Path(root or "/"): used for root, used in folders.items()}
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        """What `work` gave the first time that this command asked for `key`."""
+        if key not in self.answers:
+            self.answers[key] = work()
+        return self.answers[key]
 
     def expect(self, paths: Iterable[Path]) -> None:
         """Hash these together with the next files that are asked for, so that no core idles beside one large file."""
@@ -172,6 +183,7 @@ class DigestCache:
 
     def remember(self, pins: Mapping[Path, Pin]) -> None:
         """For files that were hashed as they were written."""
+        self.artifacts = {key: found for key, found in self.artifacts.items() if not found[1]}  # may be mended now
         for path, pin in pins.items():
             self._learn(path, stamp_of(path), pin)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pipeline.project.folder import Project
@@ -35,18 +35,18 @@ def _likely_shards(project: Project, lock: Lock, source: str) -> Iterator[str]:
 
 
 class Needs:
-    """Arms mostly share their tokens, so each list of shards is worked out once."""
+    """Which folders locks need, whether they exist or not. Arms mostly share their tokens, so each list of shards is
+    worked out once."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._shards: dict[str, list[Path]] = {}
+        self._shards: dict[str, frozenset[Path]] = {}
 
-    def of(self, lock: Lock) -> set[Path]:
-        """The folders that the lock needs, whether they exist or not."""
+    def _groups(self, lock: Lock) -> Iterator[frozenset[Path]]:
         store = self._project.store
-        folders = {store.folder(cache, lock.digest) for cache in CACHES}
+        yield from (frozenset([store.folder(cache, lock.digest)]) for cache in CACHES)
         for stage in lock.stages:
-            folders.add(store.folder(stage.stage, stage.key))
+            yield frozenset([store.folder(stage.stage, stage.key)])
             if stage.stage != "tokens":
                 continue
             if stage.manifest not in self._shards:
@@ -55,6 +55,17 @@ class Needs:
                     keys = [shard.key for shard in tokens.manifest.shards]
                 else:
                     keys = list(_likely_shards(self._project, lock, stage.source or ""))
-                self._shards[stage.manifest] = [store.folder("shards", key) for key in keys]
-            folders.update(self._shards[stage.manifest])
-        return folders
+                self._shards[stage.manifest] = frozenset(store.folder("shards", key) for key in keys)
+            yield self._shards[stage.manifest]
+
+    def users(self, locks: Mapping[str, Lock]) -> dict[Path, frozenset[str]]:
+        """For each folder, the names of the locks that need it."""
+        by_group: dict[frozenset[Path], set[str]] = {}
+        for name, lock in locks.items():
+            for group in self._groups(lock):
+                by_group.setdefault(group, set()).add(name)
+        users: dict[Path, frozenset[str]] = {}
+        for group, found in by_group.items():
+            names = frozenset(found)
+            users.update((folder, users[folder] | names if folder in users else names) for folder in group)
+        return users

@@ -2,20 +2,24 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
-from pipeline.project.artifacts import ArmArtifacts, describe
+from pipeline.project.artifacts import ArmArtifacts, Place, describe
 from pipeline.project.digest_cache import DigestCache
 from pipeline.project.folder import Project
-from pipeline.project.inputs import Inputs, ListedFile, read_input_list
+from pipeline.project.inputs import Inputs, ListedFile, read_input_list, stored_list
 from pipeline.project.kind import kind_of
-from pipeline.project.lock import Lock
+from pipeline.project.lock import Lock, LockedStage
 from pipeline.recipe.declared import Declared
+from pipeline.recipe.globs import describe_unreadable
+from pipeline.recipe.spelling import meaning
 from stages.errors import MismatchError
-from stages.store.views import MANIFEST
+from stages.store.pins import pin_bytes
+from stages.store.views import MANIFEST, Artifact
 from stages.tokenize import raw
 from stages.tokenize.encoders.settings import tokenizer_files
 
@@ -35,6 +39,7 @@ _NEXT_STEP: dict[Kind, str] = {
     "`pipeline verify {arm}` on another machine, and report the difference.",
 }
 _MOST_SHOWN = 10
+_MOST_CONVERTED_BYTES = 64 << 20
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -76,10 +81,22 @@ def _shown(value: Any) -> str:
 
 
 def recipe_changes(lock: Lock, declared: Declared) -> list[Finding]:
+    """Another spelling of the same recipe is no change."""
+    request = declared.request()
+    if not any(differences(lock.request, request)):
+        return []
     return [
         Finding("recipe", f"recipe changed: `{path}` was {_shown(old)} and is now {_shown(new)}")
-        for path, old, new in differences(lock.request, declared.request())
+        for path, old, new in differences(meaning(lock.request), meaning(request))
     ]
+
+
+def _converted(path: Path, locked: str | None) -> str:
+    """A remark, if only line ends have changed."""
+    data = path.read_bytes() if path.is_file() and path.stat().st_size < _MOST_CONVERTED_BYTES else b""
+    if b"\r\n" in data and pin_bytes(data.replace(b"\r\n", b"\n")).sha256 == locked:
+        return ": its line ends became CRLF. Mark it `-text` in .gitattributes, and check it out again"
+    return ""
 
 
 def tokenizer_changes(project: Project, lock: Lock, declared: Declared, digests: DigestCache) -> list[Finding]:
@@ -89,9 +106,12 @@ def tokenizer_changes(project: Project, lock: Lock, declared: Declared, digests:
     paths = tokenizer_files(Path(spec.path))
     pins = digests.of(paths.values(), "hashing the tokenizer")
     findings = []
-    for role, _, now in differences(lock.tokenizer.files, {role: pins[path][1].sha256 for role, path in paths.items()}):
+    for role, before, now in differences(
+        lock.tokenizer.files, {role: pins[path][1].sha256 for role, path in paths.items()}
+    ):
         file = project.relative(paths.get(role, Path(spec.path)))
         what = "has other content" if now else f"has lost its {role} file"
+        what += _converted(paths[role], before) if now else ""
         findings.append(Finding("tokenizer", f"tokenizer changed: {file} {what}", "tokens", file=file))
     return findings
 
@@ -111,8 +131,11 @@ def input_changes(project: Project, lock: Lock, inputs: Inputs) -> list[Finding]
             continue
         old, new = read_input_list(project, lock.sources[name].inputs), source.listing
         changes = [change for files in old.beside(new) for change in _list_changes(*files)] if old else []
-        for listed, what in changes:
+        for number, (listed, what) in enumerate(changes):
             file = source.roots.reveal(listed)
+            if old and number == 0 and what == "has other content":
+                before = next(it for files in old.by_role.values() for it in files if it.name == listed)
+                what += _converted(project.root / file, before.sha256)
             if what == "is gone" and source.absent:
                 findings.append(Finding("absent", f"input {file} is not here", "tokens", name, file))
             else:
@@ -149,35 +172,64 @@ def source_changes(
     ]
 
 
-def locked_files(project: Project, lock: Lock) -> list[Path]:
+def unreadable_folders(inputs: Inputs) -> Iterator[str]:
+    """A lock that was made without such a folder stands, with this warning. No new one is written."""
+    for name, source in inputs.items():
+        if source.unreadable:
+            yield f"Source `{name}`: {describe_unreadable(source.unreadable)}"
+
+
+def lost_lists(project: Project, lock: Lock, digests: DigestCache) -> list[Finding]:
+    """The lists of inputs that the lock names and `manifests/inputs/` lacks."""
+    named = dict.fromkeys(source.inputs for source in lock.sources.values())
+    lost = [digest for digest in named if not digests.once(("list", digest), partial(stored_list, project, digest))]
+    files = [project.relative(project.input_list_path(digest)) for digest in lost]
+    return [Finding("damaged", f"{file} is missing or damaged", file=file) for file in files]
+
+
+def _identity(stage: LockedStage) -> tuple[str, str, str]:
+    return stage.stage, stage.key, stage.manifest
+
+
+def _unchecked(project: Project, lock: Lock, digests: DigestCache) -> dict[tuple[str, str, str], Artifact[Any]]:
+    """The lock's artifacts whose manifests are here, less those that this command has checked for another arm."""
+    wanted = (key for key in map(_identity, lock.stages) if key not in digests.artifacts)
+    return {key: artifact for key in wanted if (artifact := project.store.read(*key))}
+
+
+def locked_files(project: Project, lock: Lock, digests: DigestCache) -> list[Path]:
     """All that `check_artifacts` will hash."""
-    found = (project.store.read(stage.stage, stage.key, stage.manifest) for stage in lock.stages)
-    return [path for artifact in found if artifact for path in artifact.files()]
+    return [path for artifact in _unchecked(project, lock, digests).values() for path in artifact.files()]
 
 
 def check_artifacts(project: Project, lock: Lock, digests: DigestCache) -> tuple[ArmArtifacts, list[Finding]]:
     """The artifacts whose manifests match the lock, and all that is wrong. A stage with no folder is `absent`."""
-    artifacts, findings = ArmArtifacts(), []
+    new = _unchecked(project, lock, digests)
+    files = {key: artifact.files() for key, artifact in new.items()}
+    differing = set(digests.differing({path: pin for pins in files.values() for path, pin in pins.items()}))
+    for key, artifact in new.items():
+        digests.artifacts[key] = artifact, [path for path in files[key] if path in differing] if differing else []
 
-    def damaged(place: tuple[str, str | None], path: Path) -> None:
-        file, what = project.relative(path), "does not match its SHA-256" if path.exists() else "is missing"
-        findings.append(Finding("damaged", f"artifact damaged in {describe(place)}: {file} {what}", *place, file))
-
+    artifacts, findings, damaged = ArmArtifacts(), [], {}
     for stage in lock.stages:
         folder = project.store.folder(stage.stage, stage.key)
-        if artifact := project.store.read(stage.stage, stage.key, stage.manifest):
-            artifacts.by_place[stage.place] = artifact
+        if checked := digests.artifacts.get(_identity(stage)):
+            artifacts.by_place[stage.place] = checked[0]
+            damaged |= dict.fromkeys(checked[1], stage.place)
         elif folder.exists():
-            damaged(stage.place, folder / MANIFEST)
+            damaged[folder / MANIFEST] = stage.place
         else:
             findings.append(
                 Finding("absent", f"{describe(stage.place)} is not built", *stage.place, project.relative(folder))
             )
-    files = {place: artifact.files() for place, artifact in artifacts.by_place.items()}
-    owners = {path: place for place, pins in files.items() for path in pins}
-    for path in digests.differing({path: pin for pins in files.values() for path, pin in pins.items()}):
-        damaged(owners[path], path)
+    for path, place in damaged.items():
+        file, what = project.relative(path), "does not match its SHA-256" if path.exists() else "is missing"
+        findings.append(Finding("damaged", f"artifact damaged in {describe(place)}: {file} {what}", *place, file))
     return artifacts, findings
+
+
+def wrong_key(place: Place) -> Finding:
+    return Finding("lock", f"lock edited: the key of {describe(place)} does not follow from the rest of it", *place)
 
 
 def lock_edits(lock: Lock, declared: Declared, artifacts: ArmArtifacts) -> list[Finding]:
@@ -188,6 +240,7 @@ def lock_edits(lock: Lock, declared: Declared, artifacts: ArmArtifacts) -> list[
         )
     except (KeyError, ValueError):
         return [Finding("lock", "lock edited: its stages do not fit its request")]
+    derived = msgspec.structs.replace(derived, request=lock.request)  # which `recipe_changes` compares
     return [
         Finding("lock", f"lock edited: `{path}` is {_shown(old)}, but should be {_shown(new)}")
         for path, old, new in differences(msgspec.to_builtins(lock), msgspec.to_builtins(derived))

@@ -1,9 +1,10 @@
 """From a recipe's globs to files, in an order that depends on no locale or file system."""
 
-import glob
+import errno
+import fnmatch
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from stages.errors import InputError
 from stages.files.urls import without_credentials
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
+_WILDCARD = re.compile(r"[*?\[]")
 
 
 class AbsentError(InputError):
@@ -32,7 +34,7 @@ def expand(text: str) -> str:
 
 def split_prefix(pattern: str) -> tuple[str, str]:
     """The leading folders that hold no wildcard, with their last slash, and the rest."""
-    wildcard = re.search(r"[*?\[]", pattern)
+    wildcard = _WILDCARD.search(pattern)
     cut = pattern.rfind("/", 0, wildcard.start() if wildcard else len(pattern.rstrip("/"))) + 1
     return pattern[:cut], pattern[cut:]
 
@@ -59,15 +61,55 @@ class Roots:
         return re.sub(r"^\$\{(\d+)\}/", lambda match: self.folders[int(match[1]) - 1], name)
 
 
-def match(pattern: str, root: Path) -> dict[str, Path]:
-    """The files of one glob by name, in order. A name is the prefix as written, then the path below it."""
+def _walk(folder: Path, below: str, parts: list[str], unlisted: Callable[[OSError], None]) -> Iterator[str]:
+    """What `glob.glob` gives, except that a folder which cannot be read is reported, where `glob` passes over it."""
+    part, rest = parts[0], parts[1:]
+    try:
+        if not _WILDCARD.search(part):
+            os.lstat(os.path.join(folder, below, part))
+            names = [part]
+        else:
+            with os.scandir(folder / below) as listing:
+                found = [entry for entry in listing if part[0] == "." or entry.name[0] != "."]
+            names = fnmatch.filter(
+                (entry.name for entry in found if not (rest and entry.is_file(follow_symlinks=False))), part
+            )
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            unlisted(error)
+        return
+    if part == "**" and rest:
+        yield from _walk(folder, below, rest, unlisted)
+    for name in names:
+        if not rest:
+            yield below + name
+        if rest or part == "**":
+            yield from _walk(folder, f"{below}{name}/", parts if part == "**" else rest, unlisted)
+
+
+def describe_unreadable(causes: list[str]) -> str:
+    more = f", and {len(causes) - 1:,} more" if causes[1:] else ""
+    return f"{causes[0]}{more}, so files may be missing.\nMake it readable, or narrow the glob."
+
+
+def match(pattern: str, root: Path, unreadable: list[str] | None = None) -> dict[str, Path]:
+    """The files of one glob by name, in order. A name is the prefix as written, then the path below it.
+
+    A folder that cannot be read is an error, or is described in `unreadable` as long as some file matches.
+    """
+    causes: list[str] = []
+
+    def unlisted(error: OSError) -> None:
+        causes.append(f"`{pattern}` reaches {os.fsdecode(error.filename)}, which cannot be read ({error.strerror})")
+
     whole = root / expand(pattern)
-    if whole.is_file():  # also one with brackets in its name
+    if os.path.isfile(whole):  # also one with brackets in its name
         return {pattern: whole}
     prefix, rest = split_prefix(pattern)
     folder = root / expand(prefix)
+    head, tail = split_prefix(expand(rest))  # a variable may hold more folders
     found = {}
-    for below in glob.glob(expand(rest), root_dir=folder, recursive=True):
+    for below in _walk(folder, re.sub("/+$", "/", head), re.split("/+", tail), unlisted):
         path = folder / below
         try:
             name = prefix + os.fsencode(below).decode()
@@ -77,10 +119,14 @@ def match(pattern: str, root: Path) -> dict[str, Path]:
             found[name] = path
         elif not path.is_dir():
             raise InputError(f"{name} is a broken link, or no regular file.\nMend it, or narrow the glob `{pattern}`.")
+    if causes and (unreadable is None or not found):
+        raise (InputError if found else AbsentError)(describe_unreadable(causes))
+    if unreadable is not None:
+        unreadable += causes
     if not found:
         advice = (
             f"That is a folder: name the files in it, as in `{pattern.rstrip('/')}/*`."
-            if whole.is_dir()
+            if os.path.isdir(whole)
             else f"Put the files there, or correct the glob. A relative one starts at {root}."
         )
         raise AbsentError(f"`{without_credentials(pattern)}` matches no file.\n{advice}")

@@ -11,12 +11,16 @@ from pipeline.project.folder import Project
 from pipeline.project.lock import Lock
 from pipeline.project.locked_arm import require_lock
 from stages.errors import InputError, MismatchError
+from stages.files.urls import is_url
 from stages.store.manifests import TokensManifest
 from stages.store.pins import Pin
 from stages.store.views import Artifact
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,200}")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+_SCHEMES = "s3|s3a|gs|gcs|az|abfs|abfss|hf|r2|https?|s?ftp|ssh|file"
+# `s3:/bucket`, `s3:bucket`, `s3//bucket`, `s3;//bucket`, and the `host:/path` and `user@host:path` of scp.
+_ALMOST_URL = re.compile(rf"({_SCHEMES})(:|;/|//)|[\w.+-]+:/|[\w.-]+@[\w.-]+:", re.IGNORECASE)
 
 
 class Moved(msgspec.Struct):
@@ -29,6 +33,22 @@ class Moved(msgspec.Struct):
     repaired_files: int  # those of `files` that replaced a damaged copy
     skipped_files: int
     skipped_bytes: int
+
+
+def check_url(project: Project, url: str, command: str) -> None:
+    """Refuse what would pass for the name of a folder, but is a slip. With `./` before it, any name is a folder."""
+    if command == "pull" and Path(url).is_dir():
+        return
+    if url in project.recipe.arms:
+        raise InputError(
+            f"`{url}` is an arm, and the URL comes first: `pipeline {command} URL {url}`.\n"
+            f"For a folder of that name, write `./{url}`."
+        )
+    if not is_url(url) and (slip := _ALMOST_URL.match(url)):
+        raise InputError(
+            f"What starts with `{slip[0]}` is no URL, which starts like `s3://bucket/folder`.\n"
+            "Correct it. For a folder of that name, write `./` before it."
+        )
 
 
 def chosen_locks(project: Project, names: Sequence[str]) -> dict[str, Lock]:

@@ -21,7 +21,7 @@ from pipeline.project.digest_cache import DigestCache
 from pipeline.project.folder import Project
 from pipeline.project.lock import Lock, LockedStage
 from pipeline.project.sharing import register
-from pipeline.transfer.contents import Moved, chosen_locks, safe_files
+from pipeline.transfer.contents import Moved, check_url, chosen_locks, safe_files
 from pipeline.transfer.object_store import ObjectStore, open_object_store
 from stages.errors import InputError, MismatchError
 from stages.files.remote import NotThereError
@@ -163,6 +163,7 @@ def pull(
     project: Project, url: str, names: Sequence[str] = (), *, workers: int | None = None, observer: Observer = SILENT
 ) -> Moved:
     """With no names, all arms that have locks."""
+    check_url(project, url, "pull")
     objects, locks = open_object_store(url), chosen_locks(project, names)
     with exclusive(project.store, observer):
         digests = DigestCache(project.store, observer=observer)

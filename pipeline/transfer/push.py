@@ -8,7 +8,7 @@ from pipeline.executors.transfers import transferring
 from pipeline.observer import SILENT, Observer
 from pipeline.project.folder import Project
 from pipeline.project.locked_arm import open_locked
-from pipeline.transfer.contents import Moved, chosen_locks, safe_files
+from pipeline.transfer.contents import Moved, check_url, chosen_locks, safe_files
 from pipeline.transfer.object_store import ObjectStore, file_chunks, open_object_store
 from stages.errors import InputError, MismatchError
 from stages.store.pins import Pin
@@ -66,6 +66,7 @@ def push(
     observer: Observer = SILENT,
 ) -> Moved:
     """With no names, all arms that are built. `repair` reads back what is there, and replaces what is corrupted."""
+    check_url(project, url, "push")
     objects, arms = open_object_store(url), _built_arms(project, names, observer)
     paths: dict[Pin, Path] = {}
     for name in arms:

@@ -1,0 +1,74 @@
+"""`verify --locks`: whether recipe, tokenizer, lists of inputs and lock agree. It reads no input and no artifact.
+
+A stage's key follows from its request and from the digests of what it reads, and the lock and the lists hold all of
+those. So every key is worked out again, from stand-ins that have a digest and no content.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from pipeline.project.artifacts import ArmArtifacts
+from pipeline.project.digest_cache import DigestCache
+from pipeline.project.drift import Finding, lost_lists, recipe_changes, tokenizer_changes, wrong_key
+from pipeline.project.folder import Project
+from pipeline.project.graph.node import Supplies
+from pipeline.project.inputs import SourceInputs, read_input_list
+from pipeline.project.kind import kind_of
+from pipeline.project.lock import Lock, LockedSource
+from pipeline.recipe.declared import Declared
+from pipeline.recipe.globs import AbsentError
+from pipeline.recipe.spelling import spelled_as
+from stages.files.inputs import InputFile
+from stages.store.pins import Pin
+from stages.store.views import Artifact
+from stages.tokenize.encoders.settings import TokenizerSpec
+from stages.tokenize.tokenizer import Tokenizer, TokenizerPin
+
+
+def _listed_inputs(project: Project, source: LockedSource) -> SourceInputs:
+    listing = read_input_list(project, source.inputs)
+    assert listing is not None
+    indexes = {int(number): InputFile("", Path(), Pin(0, sha256), "") for number, sha256 in source.indexes.items()}
+    return replace(SourceInputs.stand_in(listing), indexes=indexes)
+
+
+def _locked_tokenizer(declared: Declared, lock: Lock) -> Tokenizer | None:
+    if not (settings := declared.tokenizer) or not lock.tokenizer:
+        return None
+    pin = TokenizerPin(files=lock.tokenizer.files, canary=lock.tokenizer.canary, bos=settings.bos, eos=settings.eos)
+    return Tokenizer(TokenizerSpec(path=settings.path), pin)
+
+
+def _contradictions(project: Project, declared: Declared, lock: Lock) -> list[Finding]:
+    kind = kind_of(declared)
+    if (
+        lock.arm != declared.name
+        or [stage.place for stage in lock.stages] != [node.place for node in kind.nodes]
+        or lock.sources.keys() != declared.sources.keys()
+        or (lock.tokenizer is None) != (declared.tokenizer is None)
+    ):
+        return [Finding("lock", "lock edited: its arm, sources or stages do not fit its request")]
+    artifacts = ArmArtifacts(
+        {stage.place: Artifact(Path(stage.key), cast(Any, None), Pin(0, stage.manifest)) for stage in lock.stages}
+    )
+    inputs = {name: _listed_inputs(project, source) for name, source in lock.sources.items()}
+    supplies = Supplies(inputs, _locked_tokenizer(declared, lock), artifacts, project.store, lambda files: {}, True)
+    findings = []
+    for node, locked in zip(kind.nodes, lock.stages, strict=True):
+        stage = node.stage(supplies)
+        stage.revision = locked.revision
+        if stage.key != locked.key:
+            findings.append(wrong_key(node.place))
+    if kind.digest(lock.tokenizer, artifacts) != lock.digest:
+        findings.append(Finding("lock", "lock edited: `digest` does not follow from the rest of it"))
+    return findings
+
+
+def check_lock(project: Project, declared: Declared, lock: Lock, digests: DigestCache) -> list[Finding]:
+    findings = recipe_changes(lock, declared) + lost_lists(project, lock, digests)
+    findings = findings or _contradictions(project, spelled_as(declared, lock.request), lock)
+    try:
+        return findings + tokenizer_changes(project, lock, declared, digests)
+    except AbsentError:  # its path has a variable that is not set
+        return [*findings, Finding("absent", "the tokenizer is not here", "tokens")]

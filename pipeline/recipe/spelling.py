@@ -1,0 +1,87 @@
+"""One recipe has many spellings: `min = 3` or `min = 3.0`, and a default written out or left out.
+
+A spelling enters keys and digests, so a lock rebuilds only from its own. Hence two steps: `meaning` tells whether a
+recipe has changed, and if it has not, `spelled_as` gives the build the lock's spelling.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from pipeline.recipe.declared import Declared
+from pipeline.recipe.schema import ArmSettings, Source
+from stages.errors import InputError
+from stages.store.pins import digest_of, without_defaults
+from stages.tokenize.readers.settings import resolve
+
+Table = dict[str, Any]
+
+
+def _reads_alike(source: Source, key: str) -> bool:
+    """Whether the globs' extensions alone would give a reader key this value, as `.txt` gives `split_by = "line"`."""
+    written = source.read_settings
+    unwritten = msgspec.structs.replace(written, **{key: None})
+    pairs = [(resolve(written, glob), resolve(unwritten, glob)) for globs in source.globs.values() for glob in globs]
+    return all(ours.format and ours == theirs for ours, theirs in pairs)
+
+
+def _source_meaning(table: Table) -> Table:
+    source = msgspec.convert(table, Source)
+    table = without_defaults(source)
+    for key in table.keys() & {"format", "split_by"}:
+        if _reads_alike(source, key):
+            del table[key]
+    for key in table.keys() & {"format", "encoding"}:  # under their first names
+        table[key] = getattr(resolve(source.read_settings, ""), key)
+    overflow = msgspec.structs.replace(source, overflow=None).overflow_rule
+    implied = {"id": "id", "encoding": "utf-8", "overflow": overflow, "labels": {}, "validation": 0}
+    return {key: value for key, value in table.items() if value != implied.get(key)}
+
+
+def _plain(value: Any, key: str = "") -> Any:
+    """With whole numbers as integers at any depth, and the values of a set in one order."""
+    if isinstance(value, dict):
+        return {name: _plain(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return sorted(map(_plain, value), key=repr) if key in ("in", "not_in") else list(map(_plain, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _arm_meaning(table: Table) -> Table:
+    arm = msgspec.convert(table, ArmSettings)
+    table = without_defaults(arm)
+    implied = {key: without_defaults(getattr(arm, key)) for key in ("seed", "crop", "max_passes")} | {"passes": "1"}
+    table["mix"] = [{key: it for key, it in entry.items() if it != implied.get(key)} for entry in table["mix"]]
+    return table
+
+
+def meaning(request: Table) -> Table:
+    """The same for all spellings of a `Declared.request()`. What is no valid request comes back as it is."""
+    with suppress(msgspec.ValidationError, InputError, LookupError, AttributeError):
+        sources = {name: _source_meaning(table) for name, table in request["sources"].items()}
+        return _plain(request | {"arm": _arm_meaning(request["arm"]), "sources": sources})
+    return request
+
+
+def _equal(ours: Any, theirs: Any) -> bool:
+    """As keys see it. To Python, 1, 1.0 and True are all equal."""
+    return digest_of(ours) == digest_of(theirs)
+
+
+def spelled_as(declared: Declared, locked: Table) -> Declared:
+    """`declared`, with a lock's spelling of the arm and of each source that means the same in both."""
+    ours = declared.request()
+    now, then = meaning(ours), meaning(locked)
+    if now is ours or then is locked:
+        return declared
+    sources = {
+        name: msgspec.convert(locked["sources"][name], Source).with_globs(declared.roots(name).reveal)
+        for name, table in ours["sources"].items()
+        if _equal(now["sources"][name], then["sources"].get(name)) and not _equal(table, locked["sources"][name])
+    }
+    arm = declared.arm
+    if _equal(now["arm"], then["arm"]):  # only its mix has spellings
+        arm = msgspec.structs.replace(arm, mix=msgspec.convert(locked["arm"], ArmSettings).mix)
+    return replace(declared, arm=arm, sources=declared.sources | sources)
