@@ -10,8 +10,9 @@ from pipeline.init.excerpt import Excerpt, first_ranked
 from pipeline.recipe.schema import Source
 from stages.errors import InputError
 from stages.native.spans import Spans
-from stages.tokenize.chat.examples import encode_examples
+from stages.tokenize.chat.examples import ExampleEncoder
 from stages.tokenize.encoders.base import Encoder
+from stages.tokenize.readers.records import Dialogue
 
 CONTEXT = 128
 POOL_SHARE = 0.56
@@ -76,8 +77,8 @@ def tokenize_sample(name: str, source: Source, excerpt: Excerpt, encoder: Encode
             sum(len(document.text) for document in sample), encoder.encode(Spans.of(pieces))[1], None
         )
     sample = excerpt.sample[: len(sample)]  # an example is never cut
-    examples = [document.example for document in sample if document.example]
-    encoded = encode_examples(encoder, examples, template=source.template, date=source.date)
+    examples = [document.example for document in sample if isinstance(document.example, Dialogue)]
+    encoded = ExampleEncoder(encoder, source.chat_settings, source.template, source.date).encode(examples)
     if encoded.bad and source.on_error != "skip":
         raise InputError(
             f"Source `{name}` has an example that cannot be laid out: {encoded.bad[min(encoded.bad)]}.\n"

@@ -4,11 +4,11 @@ import datetime
 from fractions import Fraction
 
 from pipeline.recipe.chunk_rules import check_chunk_keys, check_chunks
+from pipeline.recipe.example_keys import check_example_keys
 from pipeline.recipe.filter_rules import check_filters
 from pipeline.recipe.schema import LICENCE_KEYS, ArmSettings, MixEntry, Source
 from stages.errors import InputError, nearest
 from stages.store.pins import without_defaults
-from stages.tokenize.encoders.settings import check_template
 
 _REFUSED_LICENCES = ("unknown", "none", "proprietary")
 _MOST_PASSES = 10_000
@@ -72,11 +72,7 @@ def _check_unit(source: Source) -> None:
             )
     elif unfit := [key for key in ("dtype", "eos_id") if key in given]:
         raise InputError(f'`{unfit[0]}` applies only to raw tokens. Remove it, or set `unit = "tokens"`.')
-    for key in ("template", "date"):
-        if key in given and source.unit != "example":
-            raise InputError(f'`{key}` applies only to examples. Remove it, or set `unit = "example"`.')
-    if "template" in given:
-        check_template(source.template)
+    check_example_keys(source)
     try:
         datetime.date.fromisoformat(source.date)
     except ValueError:

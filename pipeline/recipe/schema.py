@@ -10,7 +10,8 @@ from msgspec import Meta
 from stages.files.urls import without_credentials
 from stages.store.manifests import Record
 from stages.tiers.settings import Condition, Dedup, Labels
-from stages.tokenize.readers.settings import ReadSettings
+from stages.tokenize.chat.settings import ChatSettings, TrainOn
+from stages.tokenize.readers.settings import DEFAULT_TEMPLATE, ReadSettings
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
@@ -49,7 +50,8 @@ class _Files(ReadSettings, frozen=True, kw_only=True):
 
     @property
     def read_settings(self) -> ReadSettings:
-        return ReadSettings(**{name: getattr(self, name) for name in ReadSettings.__struct_fields__})
+        keys = {name: getattr(self, name) for name in ReadSettings.__struct_fields__}
+        return ReadSettings(**keys | {"template": DEFAULT_TEMPLATE} if self.unit == "example" else keys)
 
 
 class BenchmarkFiles(_Files, frozen=True, kw_only=True):
@@ -71,7 +73,11 @@ class Source(_Files, frozen=True, kw_only=True):
     exclude: list[str] = []
     decontaminate: list[BenchmarkFiles] = []
     attributes: list[str] = []
-    template: str = "{instruction}\n"
+    as_chat: bool = False
+    system: str = ""
+    train_on: TrainOn = "assistant"
+    template_args: dict[str, Any] = {}
+    ignore: list[str] = []
     date: str = "2024-01-01"
     dtype: Literal["uint16", "uint32"] | None = None
     eos_id: Annotated[int, Meta(ge=0, lt=1 << 32)] | None = None
@@ -80,6 +86,10 @@ class Source(_Files, frozen=True, kw_only=True):
     license: str = ""
     license_url: str = ""
     redistribution: str = ""
+
+    @property
+    def chat_settings(self) -> ChatSettings:
+        return ChatSettings(**{name: getattr(self, name) for name in ChatSettings.__struct_fields__})
 
     @property
     def against(self) -> list[str]:

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.project.artifacts import Place
+from pipeline.project.graph import examples
 from pipeline.project.graph.node import Node
 from pipeline.project.graph.raw_tokens import needs_formats
 from pipeline.project.inputs import Inputs
 from stages.tokenize import raw, sharing
+from stages.tokenize.readers.settings import EXAMPLES_REVISION
 
 FIRST = 1
 
@@ -33,6 +35,7 @@ def _has_many_small(node: Any, inputs: Inputs) -> bool:
 CORRECTIONS: list[Correction] = [
     Correction("tokens", raw.REVISION, "every file of tokens is read as uint16", needs_formats, warns=False),
     Correction("tokens", sharing.REVISION, "each small file has a shard of its own", _has_many_small, warns=False),
+    Correction("tokens", EXAMPLES_REVISION, examples.FAULT, examples.holds_examples),
 ]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pipeline.project.artifacts import ArmArtifacts
+from pipeline.project.graph.examples import example_warnings
 from pipeline.project.graph.misread_tables import misread_warnings, refuse_misread
 from pipeline.project.graph.node import SourceNode, Supplies
 from pipeline.project.graph.raw_tokens import raw_warnings
@@ -38,6 +39,7 @@ class TokensNode(SourceNode):
                 tokenizer=None if self.is_raw else tokenizer,
                 template=source.template,
                 date=source.date,
+                chat=source.chat_settings,
                 dtype=source.dtype,
                 eos_id=source.eos_id,
             )
@@ -67,6 +69,7 @@ class TokensNode(SourceNode):
 
     def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
         name, manifest = self.source, artifacts.tokens(self.source).manifest
+        yield from example_warnings(name, self.settings, manifest)
         yield from misread_warnings(self.declared.name, self.files(inputs), manifest.found, self.settings)
         first_with: dict[str, str] = {}
         equal = [

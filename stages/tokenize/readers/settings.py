@@ -1,6 +1,7 @@
 """How a file is to be read. Light to import, since an idle `prepare` needs it and no reader."""
 
 import codecs
+import re
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -9,6 +10,12 @@ import msgspec
 from stages.errors import InputError, nearest
 
 Unit = Literal["document", "paragraph", "turn", "example", "tokens"]
+
+INSTRUCTION = "{instruction}"
+DEFAULT_TEMPLATE = INSTRUCTION + "\n"
+TEMPLATE_FIELD = re.compile(r"\{\w[\w .-]*\}")  # all other braces in a template of plain text are text
+EXAMPLES_REVISION = 4  # of the `tokens` stage. Those before it read and mask examples by the released rules
+UNREAD = "field:"  # in a source's account, before the name of a field that nothing reads
 
 
 class Format(NamedTuple):
@@ -27,6 +34,17 @@ FORMATS = {
     "md": Format("text.plain", ("md", "markdown")),
 }
 COMPRESSION_EXTENSIONS = ("gz", "gzip", "zst", "zstd", "bz2", "bzip2", "xz")
+
+
+class Fields(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A record's own names for the parts of an example."""
+
+    prompt: str = ""
+    input: str = ""
+    response: str = ""
+    system: str = ""
+    messages: str = ""
+    tools: str = ""
 
 
 class ReadSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -49,6 +67,25 @@ class ReadSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     @property
     def quotes(self) -> bool:
         return self.quoting is not False
+
+    fields: Fields = Fields()
+    template: str = DEFAULT_TEMPLATE  # a reader gets another only for plain text, which it makes of several fields
+
+    @property
+    def reads_examples(self) -> bool:
+        """By the present rules."""
+        return self.unit == "example" and not isinstance(self, _ReleasedSettings)
+
+
+class _ReleasedSettings(ReadSettings, frozen=True):
+    """The same keys, under which examples are read by `released_examples.py`."""
+
+
+def at_revision(settings: ReadSettings, revision: int) -> ReadSettings:
+    """The settings under which a file is cut and read as this revision of the `tokens` stage does it."""
+    if settings.unit == "example" and revision < EXAMPLES_REVISION:
+        return _ReleasedSettings(**msgspec.structs.asdict(settings))
+    return settings
 
 
 def resolve(settings: ReadSettings, name: str) -> ReadSettings:
