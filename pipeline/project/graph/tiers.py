@@ -11,7 +11,7 @@ from pipeline.recipe.schema import ATTRIBUTES, Source, benchmark_role, list_role
 from stages.files.inputs import InputFile
 from stages.store.artifacts import Store
 from stages.tiers.settings import EXCLUDED, FEWEST_ITEM_WORDS, VALIDATION, Dedup, Labels
-from stages.tokenize.readers.settings import ReadSettings, resolve
+from stages.tokenize.readers.settings import ReadSettings, at_revision, resolve
 
 if TYPE_CHECKING:
     from stages.tiers.corpus import Readable
@@ -67,8 +67,11 @@ class _FilterNode(SourceNode):
         """The source's filters, with all that they read."""
         from stages.tiers.rules import Rival, Rules
 
+        def as_tokenized(name: str) -> ReadSettings:
+            return at_revision(self.declared.sources[name].read_settings, artifacts.tokens(name).manifest.revision)
+
         def files_of(name: str) -> list["Readable"]:
-            return _readable(inputs[name].files + inputs[name].validation, self.declared.sources[name].read_settings)
+            return _readable(inputs[name].files + inputs[name].validation, as_tokenized(name))
 
         source = self.settings
         return Rules(
@@ -76,7 +79,7 @@ class _FilterNode(SourceNode):
             where=source.where,
             value_lists=self._value_lists(inputs),
             attributes=self._attributes(inputs),
-            exclusion_lists=self._exclusion_lists(inputs),
+            exclusion_lists=_readable(inputs[self.source].exclude, as_tokenized(self.source)),
             benchmarks=self._benchmarks(inputs),
             dedup=source.dedup is True,
             similarity=source.dedup.similarity if isinstance(source.dedup, Dedup) else None,

@@ -21,7 +21,7 @@ from stages.tiers.spill import Scratch
 from stages.tiers.text.reading import read_texts, stored_texts
 from stages.tiers.text.words import words_of
 from stages.tokenize.readers.files import Part, cut, describe
-from stages.tokenize.readers.records import Example, Instruction, Tally
+from stages.tokenize.readers.records import Example, Tally
 from stages.tokenize.readers.settings import resolve
 from stages.tokenize.scheduling import FileJob
 
@@ -30,8 +30,6 @@ _EXCERPT_CHARACTERS = 300
 
 def _wordings(example: Example) -> list[str]:
     """Its question, so that another answer hides nothing, and its question with the answer."""
-    if isinstance(example, Instruction):
-        return [example.prompt, f"{example.prompt}\n{example.response}"]
     turns = [turn for turn in example.messages if turn["role"] != "system"]
     questions = [turn["content"] for turn in turns if turn["role"] == "user"]
     return list(dict.fromkeys(["\n".join(questions), "\n".join(turn["content"] for turn in turns)]))

@@ -11,7 +11,7 @@ from stages.tiers.corpus import FilePart
 from stages.tiers.spill import among
 from stages.tokenize.documents import Documents, to_documents
 from stages.tokenize.readers.files import Part, read
-from stages.tokenize.readers.records import Dialogue, Example, Tally
+from stages.tokenize.readers.records import Example, Tally
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,7 @@ class Batch:
 
 
 def _tool_calls(example: Example) -> str:
-    turns = example.messages if isinstance(example, Dialogue) else []
-    calls = (call.get("function", call) for turn in turns for call in turn.get("tool_calls") or ())
+    calls = (call.get("function", call) for turn in example.messages for call in turn.get("tool_calls") or ())
     return "".join("\n" + json.dumps(call, ensure_ascii=False, sort_keys=True, default=str) for call in calls)
 
 
