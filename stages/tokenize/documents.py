@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 
 from stages.native.spans import Spans, read_only
-from stages.tokenize.readers.records import Records
+from stages.tokenize.readers.records import Example, Records
 from stages.tokenize.readers.settings import Unit
 
 
@@ -31,6 +31,13 @@ def digest_words(digests: list[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64).reshape(-1, 2)
 
 
+def _of_examples(examples: list[Example], of_texts: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+    """Digests of whole examples, and those that stand in for ids. A plain one's id is still that of its texts."""
+    pairs = list(zip(examples, of_texts, strict=True))
+    whole = [xxhash.xxh3_128_digest(text + rest) if (rest := one.structure()) else text for one, text in pairs]
+    return whole, [text if one.is_plain else digest for (one, text), digest in zip(pairs, whole, strict=True)]
+
+
 def to_documents(records: Records, unit: Unit) -> Documents:
     from stages.tokenize.pieces_kernel import find_pieces
 
@@ -44,10 +51,13 @@ def to_documents(records: Records, unit: Unit) -> Documents:
 
     view, xxh3 = joined.data, xxhash.xxh3_128_digest
     digests = [xxh3(view[start : end - 1]) for start, end in pairwise(offsets[bounds].tolist())]
+    naming = digests
+    if records.examples:
+        digests, naming = _of_examples([records.examples[row] for row in rows], digests)
     given, id_text = records.ids.select(rows), records.ids.data.data
     ids = [
         id_text[start:end].tobytes() or digest.hex().encode()
-        for start, end, digest in zip(given.starts.tolist(), given.ends.tolist(), digests, strict=True)
+        for start, end, digest in zip(given.starts.tolist(), given.ends.tolist(), naming, strict=True)
     ]
     pieces = Spans(joined, offsets[:-1], offsets[1:] - 1)
     return Documents(rows, pieces, bounds, characters[rows], digest_words(digests), ids)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from stages.store.manifests import Record
+from stages.tokenize.chat.settings import ChatSettings
 from stages.tokenize.readers.settings import ReadSettings
 from stages.tokenize.tokenizer import TokenizerPin
 
@@ -16,6 +17,7 @@ class ShardRequest(Record, frozen=True, kw_only=True):
     tokenizer: TokenizerPin | None = None  # raw tokens need none
     template: str = "{instruction}\n"
     date: str = "2024-01-01"
+    chat: ChatSettings = ChatSettings()
     dtype: str | None = None  # of raw tokens with no header
     eos_id: int | None = None
     index: str | None = None  # SHA-256 of the file's Megatron index

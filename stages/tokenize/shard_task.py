@@ -15,6 +15,7 @@ from stages.store.manifests import ShardManifest
 from stages.store.views import Artifact
 from stages.tokenize.raw import parts as raw_parts
 from stages.tokenize.raw.files import CutTokens
+from stages.tokenize.readers.settings import at_revision
 from stages.tokenize.request import ShardRequest, TokensRequest
 from stages.tokenize.scheduling import FileJob, GroupJob
 from stages.tokenize.shard_content import ShardContent
@@ -27,7 +28,7 @@ def _encoded(parts: Iterable[Any], request: ShardRequest, tokenizer: Tokenizer, 
     encoder, unit = tokenizer.encoder(), request.read.unit
     content = ShardContent(encoder.dtype, masked=unit == "example")
     if unit == "example":
-        from stages.tokenize.fill_examples import fill_with_examples
+        from stages.tokenize.chat.fill import fill_with_examples
 
         for part in parts:
             fill_with_examples(content, part, encoder, request, revision)
@@ -67,7 +68,7 @@ class EncodeFile:
 
     def job(self, done: frozenset[int] = frozenset()) -> FileJob[BuiltShard]:
         cutter = None if self.tokenizer else CutTokens(self.request, self.index, self.revision)
-        return FileJob(self.file, self.request.read, self, done, cutter)
+        return FileJob(self.file, at_revision(self.request.read, self.revision), self, done, cutter)
 
     def __call__(self, part: Any) -> BuiltShard:
         if self.tokenizer is None:

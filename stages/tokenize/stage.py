@@ -37,6 +37,10 @@ class Tokenize(Stage[TokensManifest]):
     finished: Callable[[dict[str, int]], dict[str, ShardsByPart]]  # takes the bytes of input, by task key
     indexes: Mapping[int, InputFile] = field(default_factory=dict)  # Megatron's, by the number of their input
 
+    @property
+    def wants_processes(self) -> bool:
+        return any(kind.read.unit == "example" for kind in self.request.kinds)  # templates run in Python
+
     def inputs(self) -> list[str]:
         return [file.pin.sha256 for file in self.files]
 
