@@ -36,6 +36,8 @@ class Encoder(ABC):
     vocabulary: Vocabulary
     drops_meta_space = False  # true where U+2581 cannot be decoded back
     chat: ChatFormat | None = None
+    aliases: Mapping[str, str] = {}  # these two as in `ChatFormat`, but also where there is no template
+    added: Sequence[str] = ()
 
     @property
     def dtype(self) -> np.dtype:

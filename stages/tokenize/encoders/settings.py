@@ -1,13 +1,10 @@
 """Which tokenizer, as plain data that can travel to a worker. Light to import."""
 
-import re
 from pathlib import Path
 
 import msgspec
 
 from stages.errors import InputError
-
-INSTRUCTION = "{instruction}"
 
 # What is read beside a tokenizer.json, by role.
 COMPANIONS = {"config": "tokenizer_config.json", "chat_template": "chat_template.jinja"}
@@ -47,18 +44,3 @@ def tokenizer_files(path: Path) -> dict[str, Path]:
         return {"model": path}
     beside = {role: path.with_name(name) for role, name in COMPANIONS.items()}
     return {"tokenizer": path} | {role: file for role, file in beside.items() if file.is_file()}
-
-
-def check_template(template: str) -> None:
-    """Refuse a prompt template that would lose the instruction, or that expects another field to be filled in."""
-    for place in re.findall(r"\{[A-Za-z_]+\}", template):
-        if place != INSTRUCTION:
-            raise InputError(
-                f"The template {template!r} has {place}, but only {INSTRUCTION} is filled in.\n"
-                f"Remove it: a record's `input` is part of {INSTRUCTION}, and the response follows the template."
-            )
-    if INSTRUCTION not in template:
-        raise InputError(
-            f"The template {template!r} has no place for the instruction.\n"
-            f'Write {INSTRUCTION} where it belongs, as in `template = "Question: {INSTRUCTION}\\nAnswer: "`.'
-        )

@@ -75,6 +75,7 @@ class TokenizerJsonEncoder(Encoder):
         self._may_join = ignores_position and self._joint_id >= self.vocabulary.size
         self._may_cut = json_definition.decides_locally(definition)
 
+        self.aliases, self.added = aliases, list(self._added)
         if config.templates:
             chosen = {"bos_token": "" if spec.bos is False else spec.bos, "eos_token": spec.eos}
             self.chat = ChatFormat(
