@@ -18,7 +18,7 @@ from stages.files.lfs import refuse_lfs_pointer
 from stages.tokenize.readers import fields
 from stages.tokenize.readers.description import summarize
 from stages.tokenize.readers.parts import BadRecord, File, Part
-from stages.tokenize.readers.records import Description, Dialogue, Instruction, Records, Tally
+from stages.tokenize.readers.records import Description, Records, Tally
 from stages.tokenize.readers.settings import FORMATS, ReadSettings, resolve
 from stages.tokenize.readers.text.decoding import open_text
 
@@ -101,12 +101,7 @@ def _unspaced(records: Records) -> Records:
     if records.examples is None:
         return dataclasses.replace(records, texts=texts)
     strings = iter(texts.strings())
-    examples = [
-        Instruction(next(strings), next(strings))
-        if isinstance(example, Instruction)
-        else Dialogue([{**message, "content": next(strings)} for message in example.messages], example.tools)
-        for example in records.examples
-    ]
+    examples = [example.with_texts(strings) for example in records.examples]
     return dataclasses.replace(records, texts=texts, examples=examples)
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from stages.native.spans import Spans
-from stages.tokenize.readers import fields, parts, shapes, utf8
-from stages.tokenize.readers.columnar import arrays
+from stages.tokenize.readers import fields, parts, plans, shapes, utf8
+from stages.tokenize.readers.columnar import arrays, for_examples
 from stages.tokenize.readers.fields import FieldNames
 from stages.tokenize.readers.json_values import value_of
 from stages.tokenize.readers.parts import BadRecord, File, Part, Row
@@ -64,9 +64,11 @@ def arrow_errors(file: File, kind: str) -> Iterator[None]:
 def plan_of(file: File, schema: pa.Schema) -> FieldNames:
     """The columns to read. A fault in a whole column is an error even under `on_error = "skip"`."""
     try:
-        plan = fields.plan_for(tuple(schema.names), file.settings)
+        plan = plans.plan_for(tuple(schema.names), file.settings)
     except BadRecord as cause:
         raise file.error(f"{cause}.") from None
+    if file.settings.reads_examples:
+        return plan | for_examples.other_columns(schema, plan)
     kind = arrays.value_type(schema.field(plan["text"]).type) if "text" in plan else pa.null()
     if not (arrays.is_string(kind) or arrays.is_binary(kind) or pa.types.is_null(kind)):
         raise file.error(
@@ -165,9 +167,10 @@ def _valid_spans(array: pa.Array) -> Spans | None:
 
 def _checked_rows(part: Part, batch: pa.RecordBatch, fits: np.ndarray) -> Iterator[Row]:
     """A row that is too large never becomes Python values."""
-    start = 0
+    start, settings = 0, part.file.settings
+    restore = for_examples.row_restorer(batch.schema, settings) if settings.reads_examples else dict
     for stop in [*np.flatnonzero(~fits).tolist(), len(batch)]:
-        for row in rows([batch[start:stop]]):
+        for row in map(restore, rows([batch[start:stop]])):
             yield next((value for value in row.values() if isinstance(value, BadRecord)), row)
         if stop < len(batch):
             yield parts.too_large(part.file.settings)

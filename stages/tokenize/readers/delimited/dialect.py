@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stages.tokenize.readers import fields
+from stages.tokenize.readers import fields, plans
 from stages.tokenize.readers.delimited.misreads import is_data_row
 from stages.tokenize.readers.delimited.python_csv import csv
 from stages.tokenize.readers.parts import BadRecord, File, invalid_bytes
@@ -74,16 +74,15 @@ def dialect_of(file: File, text: Text) -> Dialect:
 def _with_header(file: File, text: Text, delimiters: str) -> Dialect:
     """The first row, under any delimiter, that names the fields to read. Of two such, the one with more cells."""
     settings = file.settings
-    shapes = fields.SHAPES_OF_UNIT[settings.unit]
     searches = [head_rows(text.head, delimiter, settings) for delimiter in delimiters]
     try:
         for number, rows in enumerate(itertools.islice(itertools.zip_longest(*searches), MAX_HEADER_ROW), 1):
-            widths = [len(row.cells) if row and fields.match(shapes, row.cells, settings.text) else 0 for row in rows]
+            widths = [len(row.cells) if row and plans.is_header(row.cells, settings) else 0 for row in rows]
             if any(widths):
                 dialect = _dialect_at(text.head, delimiters[widths.index(max(widths))], number, settings)
-                fields.plan_for(dialect.names, settings)
+                plans.plan_for(dialect.names, settings)
                 return dialect
-        cause = fields.no_fields(likely_table(text, settings)[1], settings)
+        cause = plans.no_fields(likely_table(text, settings)[1], settings)
     except BadRecord as error:
         raise file.error(f"in the header, {error}.") from None
     raise file.error(

@@ -10,7 +10,7 @@ import numpy as np
 
 from stages.errors import InputError
 from stages.native.spans import Spans
-from stages.tokenize.readers import fields, parts, shapes, utf8
+from stages.tokenize.readers import fields, parts, plans, shapes, utf8
 from stages.tokenize.readers.delimited import kernel
 from stages.tokenize.readers.delimited.dialect import Dialect, dialect_of, likely_table
 from stages.tokenize.readers.delimited.python_csv import csv
@@ -54,7 +54,7 @@ def read(part: Part, tally: Tally) -> Iterator[Records]:
 
 def _fast_records(part: Part, tally: Tally, raw: Spans) -> Records | None:
     dialect, settings = part.body.dialect, part.file.settings
-    plan = fields.plan_for(dialect.names, settings) if dialect.names else {}
+    plan = plans.plan_for(dialect.names, settings) if dialect.names else {}
     if "text" not in plan or dialect.spaced or (raw.ends - raw.starts).max() > settings.max_record_bytes:
         return None
     data = raw.data[raw.starts[0] : raw.ends[-1]]
