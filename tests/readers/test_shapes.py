@@ -8,10 +8,14 @@ from hypothesis import strategies as st
 
 from stages.native.spans import Spans
 from stages.tokenize.readers import utf8
-from stages.tokenize.readers.records import Dialogue, Instruction
+from stages.tokenize.readers.records import Dialogue
 from tests.readers.reading import jsonl, read, refusal, table_bytes
 
 CHAT = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}]
+
+
+def instruction(prompt, response):
+    return Dialogue([CHAT[0] | {"content": prompt}, CHAT[1] | {"content": response}], is_instruction=True)
 
 
 @pytest.fixture(params=["jsonl", "parquet", "arrow"])
@@ -89,15 +93,17 @@ def test_tool_calls_and_missing_content(save):
         {"role": "tool", "content": None},
     ]
     result = read(save({"messages": turns, "tools": json.dumps([{"name": "f"}])}), unit="example")
-    expected = [turns[0], {**turns[1], "content": ""}, {"role": "tool", "content": ""}]
-    assert (result.texts, result.examples) == ([["a", "", ""]], [Dialogue(expected, [{"name": "f"}])])
+    function = {"type": "function", "function": {"name": "f"}}
+    call = {"role": "assistant", "content": "", "tool_calls": [function | {"function": {"name": "f", "arguments": {}}}]}
+    expected = [turns[0], call, {"role": "tool", "content": ""}]
+    assert (result.texts, result.examples) == ([["a", "", ""]], [Dialogue(expected, [function])])
 
 
 @pytest.mark.parametrize(
     ("turn", "words"),
     [
         ({"role": "user", "content": [{"type": "image_url"}]}, "`image_url`"),
-        ({"role": "user", "text": "lost"}, "no `content`"),
+        ({"role": "user", "message": "lost"}, "no `content`"),
         ({"role": "user", "content": 3}, "an integer"),
         ({"content": "a"}, "no `role`"),
         ({"role": "user", "content": "a", "name": "\ud800"}, "lone surrogate"),
@@ -111,7 +117,7 @@ def test_a_turn_is_never_lost_in_silence(write, turn, words):
     ("row", "prompt"),
     [
         ({"instruction": "i", "response": "r"}, "i"),
-        ({"instruction": "i", "input": "x", "output": "r", "text": "all"}, "i\n\nx"),
+        ({"instruction": "i", "input": "x", "output": "r", "text": "All."}, "i\n\nx"),
         ({"instruction": "i", "input": "", "output": "r"}, "i"),
         ({"instruction": "i", "input": None, "output": "r"}, "i"),
         ({"prompt": "{i}", "completion": "r"}, "{i}"),
@@ -119,7 +125,7 @@ def test_a_turn_is_never_lost_in_silence(write, turn, words):
 )
 def test_instructions(save, row, prompt):
     result = read(save(row), unit="example")
-    assert (result.texts, result.examples) == ([[prompt, "r"]], [Instruction(prompt, "r")])
+    assert (result.texts, result.examples) == ([[prompt, "r"]], [instruction(prompt, "r")])
 
 
 @pytest.mark.parametrize(
@@ -145,7 +151,7 @@ def test_unspace_reaches_texts_and_examples(save):
     assert read(path, unspace=True).flat == ["你好， a b"]
     assert read(path, unspace=True, unit="example").examples == [Dialogue([{"role": "user", "content": "你好"}])]
     result = read(save({"prompt": "问 题", "completion": "答 案"}), unspace=True, unit="example")
-    assert (result.flat, result.examples) == (["问题", "答案"], [Instruction("问题", "答案")])
+    assert (result.flat, result.examples) == (["问题", "答案"], [instruction("问题", "答案")])
 
 
 RANGES = [(0x3000, 0x30FF), (0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF), (0xFF00, 0xFFEF), (0x20000, 0x3FFFF)]

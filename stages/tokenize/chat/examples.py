@@ -1,17 +1,20 @@
-"""Supervised examples: lay each out in segments, encode all segments in one batch, and mask by position."""
+"""Supervised examples: lay each one out, with or without a chat template, and encode them all in one batch."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from stages.native.spans import Spans
-from stages.tokenize.chat.layout import ChatLayout, Segment
-from stages.tokenize.chat.template import BadExample, Message
+from stages.tokenize.chat.layout import ChatLayout, Targets
+from stages.tokenize.chat.segments import Segment, Segmenter, encode_segments
+from stages.tokenize.chat.settings import ChatSettings
+from stages.tokenize.chat.template import BadExample
 from stages.tokenize.encoders.base import Encoder
-from stages.tokenize.encoders.settings import INSTRUCTION
-from stages.tokenize.readers.records import Example, Instruction
+from stages.tokenize.encoders.extended import with_aliases
+from stages.tokenize.readers.records import REASONING, Dialogue, Message
+from stages.tokenize.readers.settings import DEFAULT_TEMPLATE, INSTRUCTION
 
 
 @dataclass(frozen=True)
@@ -22,80 +25,119 @@ class EncodedExamples:
     offsets: np.ndarray  # int64[good examples + 1]
     mask: np.ndarray  # uint8[tokens]: 1 where it is a supervised target
     bad: dict[int, str]  # why an example was refused, by its index among those given
+    notes: list[frozenset[str]]  # for each good example, its entries in the source's account
 
 
-def encode_examples(encoder: Encoder, examples: Sequence[Example], *, template: str, date: str) -> EncodedExamples:
-    layout = None  # made on demand: a broken chat template is no obstacle to instructions
-    laid_out: list[list[Segment]] = []
-    opened: list[bool] = []  # whether BOS goes in front; a chat template writes its own
-    bad = {}
-    for number, example in enumerate(examples):
-        try:
-            if isinstance(example, Instruction):
-                prompt = template.replace(INSTRUCTION, example.prompt)
-                segments = [Segment(prompt, supervised=False), Segment(example.response, supervised=True, closed=True)]
-            elif encoder.chat is None:
-                segments = _plain_segments(example.messages)
-            else:
-                layout = layout or ChatLayout(encoder.chat, date)
-                segments = layout.segments(example.messages, example.tools)
-            _check_text(segments)
-        except BadExample as error:
-            bad[number] = str(error)
-            continue
-        laid_out.append(segments)
-        opened.append(isinstance(example, Instruction) or encoder.chat is None)
-    return EncodedExamples(*_encode_segments(encoder, laid_out, opened), bad)
+class ExampleEncoder:
+    """One source's way from dialogues to ids. Threads may share one, and it is worth keeping: it learns its template.
 
+    >>> ExampleEncoder(encoder, ChatSettings(train_on="last")).encode([dialogue]).mask  # doctest: +SKIP
+    """
 
-def _plain_segments(messages: list[Message]) -> list[Segment]:
-    """A dialogue for a tokenizer that has no chat template."""
-    segments: list[Segment] = []
-    waiting: list[str] = []
-    for message in messages:
-        calls = message.get("tool_calls") or message.get("function_call") or []
-        lines = [json.dumps(call, ensure_ascii=False) for call in (calls if isinstance(calls, list) else [calls])]
-        content = "\n".join(filter(None, [message["content"], *lines]))
-        waiting.append(f"{message['role']}: ")
-        if message["role"] == "assistant":
-            segments += [Segment("".join(waiting), supervised=False), Segment(content, supervised=True, closed=True)]
-            waiting = []
+    def __init__(
+        self, encoder: Encoder, settings: ChatSettings, template: str = DEFAULT_TEMPLATE, date: str = "2024-01-01"
+    ) -> None:
+        encoder = with_aliases(encoder)
+        self._encoder, self._settings, self._date = encoder, settings, date
+        self._segmenter = Segmenter(encoder)
+        self._has_own_template = template != DEFAULT_TEMPLATE
+        self._template = self._segmenter.aliased(template)
+        self._system = self._segmenter.aliased(settings.system)
+
+    @cached_property
+    def _chat(self) -> ChatLayout:
+        """Made on demand, since a broken chat template is no obstacle to instructions."""
+        # Keys in the recipe may come in any order under one lock.
+        arguments = json.loads(json.dumps(self._settings.template_args, sort_keys=True))
+        return ChatLayout(self._encoder, self._segmenter, self._date, arguments)
+
+    def encode(self, dialogues: Sequence[Dialogue]) -> EncodedExamples:
+        examples, notes, bad = [], [], {}
+        for number, dialogue in enumerate(dialogues):
+            try:
+                segments, found = self._lay_out(dialogue)
+            except BadExample as error:
+                bad[number] = str(error)
+                continue
+            examples.append(segments)
+            notes.append(found)
+        return EncodedExamples(*encode_segments(self._encoder, examples), bad, notes)
+
+    def _lay_out(self, dialogue: Dialogue) -> tuple[list[Segment], frozenset[str]]:
+        has_chat, settings = self._encoder.chat is not None, self._settings
+        dialogue = self._with_system(dialogue)
+        messages, targets = dialogue.messages, self._targets(dialogue)
+        needs_roles = len(messages) > 2 or dialogue.tools or REASONING in messages[-1]
+        in_chat = settings.as_chat or (has_chat and needs_roles and not self._has_own_template)
+        is_instruction = dialogue.is_instruction and not in_chat
+        if has_chat and not is_instruction:
+            segments, notes = self._chat.lay_out(messages, dialogue.tools, dialogue.arguments, targets)
+            if not segments:
+                raise BadExample("the chat template makes nothing of it")
         else:
-            waiting.append(content + "\n")
-    return [*segments, Segment("".join(waiting), supervised=False)]
+            segments = self._without_template(messages, targets, is_instruction)
+            lost = {
+                "tools": dialogue.tools,
+                "template_args": dialogue.arguments or settings.template_args,
+                "reasoning": any(REASONING in message for message in messages),
+                "as_chat": has_chat and not self._has_own_template,
+            }
+            notes = frozenset(name for name, applies in lost.items() if applies)
+        if any(_is_empty_answer(message) for turn, message in enumerate(messages) if turn not in dialogue.untrained):
+            notes |= {"empty_answers"}
+        if dialogue.notes:
+            notes |= dialogue.notes - {"flags"} if targets.inverted else dialogue.notes
+        return segments, notes
+
+    def _with_system(self, dialogue: Dialogue) -> Dialogue:
+        messages = dialogue.messages
+        has_turn = messages[0]["role"] in ("system", "developer")
+        if not self._system or (has_turn and messages[0]["content"].strip()):
+            return dialogue
+        shift = int(not has_turn)
+        return replace(
+            dialogue,
+            messages=[{"role": "system", "content": self._system}, *messages[has_turn:]],
+            untrained=frozenset(turn + shift for turn in dialogue.untrained),
+            prompt_turns=dialogue.prompt_turns + shift,
+        )
+
+    def _targets(self, dialogue: Dialogue) -> Targets:
+        if self._settings.train_on == "all":
+            return Targets(dialogue.untrained, inverted=True)
+        first, messages = dialogue.prompt_turns, dialogue.messages
+        answers = [turn for turn in range(first, len(messages)) if messages[turn]["role"] == "assistant"]
+        return Targets(frozenset(answers[-1:] if self._settings.train_on == "last" else answers) - dialogue.untrained)
+
+    def _without_template(self, messages: list[Message], targets: Targets, is_instruction: bool) -> list[Segment]:
+        """BOS, then each exchange with EOS after its answer. An instruction is in `template`; a turn names its role."""
+        bos, eos = self._encoder.vocabulary.bos, self._encoder.vocabulary.eos
+        assert eos is not None
+        segments = [] if bos is None else [Segment("", False, token=bos)]
+        stretches = [("", True)]
+
+        def write(text: str, supervised: bool) -> None:
+            if supervised == (len(stretches) % 2 == 0):
+                stretches[-1] = stretches[-1][0] + text, True
+            else:
+                stretches.append((text, True))
+
+        for turn, message in enumerate(messages):
+            role, supervised = message["role"], (turn in targets.turns) != targets.inverted
+            calls = [json.dumps(call, ensure_ascii=False, default=str) for call in message.get("tool_calls", ())]
+            text = "\n".join(filter(None, [message["content"], *calls]))
+            if not is_instruction:
+                write(f"{role}: ", targets.inverted)
+                write(text + "\n" * (role != "assistant"), supervised)
+            elif role == "user":
+                write(self._template.replace(INSTRUCTION, text), supervised)
+            else:
+                write(text + "\n\n" * (role != "assistant"), supervised)
+            if role == "assistant":
+                segments += [*self._segmenter.segments(stretches), Segment("", supervised, token=eos)]
+                stretches[:] = [("", True)]
+        return segments + self._segmenter.segments(stretches)
 
 
-def _check_text(segments: list[Segment]) -> None:
-    if not segments:
-        raise BadExample("the chat template makes nothing of it")
-    try:
-        for segment in segments:
-            segment.text.encode()
-    except UnicodeEncodeError:
-        raise BadExample("it holds a lone surrogate") from None
-
-
-def _encode_segments(
-    encoder: Encoder, examples: list[list[Segment]], opened: list[bool]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Ids, offsets and mask. Each example has at least one segment."""
-    segments = [segment for example in examples for segment in example]
-    plain, bounds = encoder.encode(Spans.of(segment.text for segment in segments), wrap=False)
-    firsts = np.cumsum([0, *map(len, examples)])
-    supervised = np.array([segment.supervised for segment in segments], np.uint8)
-    has_lead = np.array([segment.has_lead for segment in segments], bool)
-    has_eos = np.array([segment.closed for segment in segments], bool)
-    has_bos = np.zeros(len(segments), bool)
-    has_bos[firsts[:-1]] = opened if encoder.vocabulary.bos is not None else False
-
-    lengths = np.diff(bounds) - has_lead + has_bos + has_eos
-    edges = np.concatenate([[0], np.cumsum(lengths)])
-    ids, is_text = np.empty(edges[-1], encoder.dtype), np.ones(edges[-1], bool)
-    for token, positions in (
-        (encoder.vocabulary.bos, edges[:-1][has_bos]),
-        (encoder.vocabulary.eos, edges[1:][has_eos] - 1),
-    ):
-        if token is not None:
-            ids[positions], is_text[positions] = token, False
-    ids[is_text] = np.delete(plain, bounds[:-1][has_lead])
-    return ids, edges[firsts], np.repeat(supervised, lengths)
+def _is_empty_answer(message: Message) -> bool:
+    return message["role"] == "assistant" and not message["content"].strip() and "tool_calls" not in message

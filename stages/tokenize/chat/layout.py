@@ -1,223 +1,190 @@
-"""Lay out a dialogue with a chat template, and find the assistant's turns in the result.
+"""A dialogue through its chat template, as segments with a mask.
 
-The text is always that of the whole dialogue. Templates trim turns, move the system prompt and rewrite earlier
-turns, so the text of a shorter dialogue need not be a prefix of it. Instead, the dialogue is rendered again with a
-numbered *anchor* at the end of each turn's content and of each tool call's name. An anchor that does not come out is
-something left out. What a shorter dialogue renders after its last anchor is then matched against what the whole one
-has after the same anchor. That costs two renders, and two for each assistant turn, of a bounded number of turns.
-
-Marks are digits, which survive `trim`, `upper` and `tojson`.
+Most dialogues differ only in their texts. So masks are worked out once for each *form*, a dialogue with placeholders
+for texts. A dialogue is then rendered once, and if that gives its form filled in, it takes the form's masks. All others
+are worked out by themselves. Either way the result depends on the dialogue alone.
 """
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
-from stages.tokenize.chat.template import BadExample, ChatTemplate, Message
-from stages.tokenize.encoders.base import ChatFormat
+from stages.tokenize.chat.dialect import TOOLS, Dialect
+from stages.tokenize.chat.marks import BREAK, END_THINK, THINK, Escaper
+from stages.tokenize.chat.masks import MaskedText
+from stages.tokenize.chat.segments import Edge, Segment, Segmenter, any_of
+from stages.tokenize.chat.settings import RESERVED_ARGUMENTS
+from stages.tokenize.chat.stops import Stops
+from stages.tokenize.chat.template import BadExample, ChatTemplate
+from stages.tokenize.encoders.base import Encoder
+from stages.tokenize.readers.examples.record import is_long_text, strings_in
+from stages.tokenize.readers.records import REASONING, Message
+from stages.tokenize.readers.settings import UNREAD
 
-MARK = "2718281828459045235360"  # neither end of it overlaps the other
-BREAK = MARK + "0"  # inside a special token that the data spells, until the template's own have been found
-_ANCHOR = re.compile(MARK + r"1(\d{9})")
-RECENT_TURNS = 16  # assistant turns that a shorter dialogue keeps
+_PLACEHOLDER = "Text1414213562373095x{:05}x"
+_PLACEHOLDERS = re.compile(r"Text1414213562373095x(\d{5})x")
+_LONGEST_FORM = 200  # turns
+_READ_KEYS = frozenset(("role", "content", REASONING, "tool_calls", "tool_call_id", "name"))
 
 
 @dataclass(frozen=True)
-class Segment:
-    """A stretch of an example that is encoded by itself."""
+class Targets:
+    """Which turns are supervised: only `turns`, or if `inverted` all the text but them."""
+
+    turns: frozenset[int]
+    inverted: bool = False
+
+
+@dataclass(frozen=True)
+class _Form:
+    """Its strings are for `str.format`, with a field for each text of the dialogue."""
 
     text: str
-    supervised: bool
-    has_lead: bool = False  # its first id is only there to say what comes before, and is dropped
-    closed: bool = False  # EOS follows
-
-
-@dataclass(frozen=True)
-class _Rendered:
-    text: str  # without anchors
-    anchors: dict[int, int]  # where each first stood, by number, in the order of the text
+    segments: list[Segment]
+    notes: frozenset[str]
+    unmatched_prompts: tuple[str, ...]  # a text that starts with one of these may go on with its prompt
 
 
 class ChatLayout:
-    def __init__(self, chat: ChatFormat, date: str) -> None:
-        self._chat = chat
-        self._template = ChatTemplate(chat, date)
-        self._special = _any_of(chat.aliases)
-        self._added = _any_of(chat.added)
-        self._unsafe = _any_of([*chat.aliases, MARK])
-        self._openings = {text[:length] for text in chat.aliases for length in range(1, len(text))}
-        self._longest = max(map(len, chat.added), default=0)
-        self._generation_prompt, self._end_of_turn = self._probe()
+    def __init__(self, encoder: Encoder, segmenter: Segmenter, date: str, arguments: dict[str, Any]) -> None:
+        """`arguments` are the recipe's."""
+        assert encoder.chat is not None
+        self._dialect = Dialect(ChatTemplate(encoder.chat, date), arguments)
+        self._strands_think_tags = self._dialect.has_reasoning and not self._dialect.reads_think_tags
+        self._segmenter = segmenter
+        self._arguments = arguments
+        self._special, self._added = any_of(encoder.aliases), any_of(encoder.added)
+        self._escaper = Escaper(encoder.aliases)
+        self._form = lru_cache(maxsize=1024)(self._make_form)
+        self._stops = lru_cache(maxsize=64)(self._find_stops)
 
-    def segments(self, messages: list[Message], tools: list[Any] | None) -> list[Segment]:
-        messages, tools = self._escape(messages), self._escape(tools)
-        anchored, owners = _add_anchors(messages)
-        text = self._template.render(messages, tools)
-        whole = self._render(anchored, tools)
-        for number, (turn, what) in enumerate(owners):
-            if number not in whole.anchors:
-                raise BadExample(f"the chat template leaves out {what} {turn + 1} ({messages[turn]['role']})")
-        if whole.text != text:
-            raise BadExample("the chat template rewrites its turns beyond recognition")
+    def lay_out(
+        self, messages: list[Message], tools: list[Any] | None, arguments: dict[str, Any] | None, targets: Targets
+    ) -> tuple[list[Segment], frozenset[str]]:
+        """The segments, and notes for the account. `arguments` are the record's."""
+        if arguments and (reserved := [name for name in RESERVED_ARGUMENTS if name in arguments]):
+            raise BadExample(f"its template arguments include `{reserved[0]}`, which only the dialogue may set")
+        merged = self._arguments | self._escaper.escape(arguments) if arguments else self._arguments
+        found = None if tools else self._from_form(messages, merged, targets)
+        if found is None:
+            masked, segments = self._work_out(self._escaped(messages), self._escaper.escape(tools), merged, targets)
+            found = segments, frozenset(masked.notes)
+        segments, notes = found
+        if merged and not self._dialect.template.names.issuperset(merged):
+            notes |= {"template_args"}
+        for message in messages:
+            if self._strands_think_tags and message["role"] == "assistant" and message["content"].startswith(THINK):
+                notes |= {"think_tags"}
+            if len(message) > 2:
+                notes = notes.union(self._unread_keys(message, segments))
+        return segments, notes
 
-        positions: dict[int, list[int]] = {}
-        for number, (turn, _) in enumerate(owners):
-            positions.setdefault(turn, []).append(whole.anchors[number])
-        turns = [turn for turn, message in enumerate(messages) if message["role"] == "assistant"]
-        edges = [0]
-        for rank, turn in enumerate(turns):
-            before = anchored[:turn]
-            if rank > RECENT_TURNS and any(other in positions for other in range(turns[rank - RECENT_TURNS], turn)):
-                before = anchored[: turns[0]] + anchored[turns[rank - RECENT_TURNS] : turn]
-            own = positions.get(turn, [])
-            start = max(edges[-1], self._start(whole, before, tools, messages[turn]["content"], own))
-            through = whole if turn == len(messages) - 1 else self._render([*before, anchored[turn]], tools)
-            end = self._end(whole, through, max([start, *own]))
-            if end == start:
-                raise BadExample(f"the chat template leaves out turn {turn + 1} (assistant)")
-            edges += [start, end]
-        return self._split(text, [*edges, len(text)])
+    def _unread_keys(self, message: Message, segments: list[Segment]) -> list[str]:
+        return [
+            UNREAD + key
+            for key in message.keys() - _READ_KEYS
+            for text in strings_in(message[key])
+            if is_long_text(text) and not any(text.strip() in segment.text for segment in segments)
+        ]
 
-    def _start(self, whole: _Rendered, before: list[Message], tools: Any, content: str, own: list[int]) -> int:
-        """Where the generation prompt ends that follows the turns `before`."""
-        text = whole.text
-        latest = len(text)  # where the turn's own text is seen to start
-        if own:
-            kept = content.strip()
-            latest = own[0] - _shared_length(text[max(0, own[0] - len(kept)) : own[0]][::-1], kept[::-1])
-        if not before:  # few templates can render no turns at all
-            found = text.rfind(self._generation_prompt, 0, latest) if own else text.find(self._generation_prompt)
-            return found + len(self._generation_prompt) if found >= 0 else latest
-        start, complete = _align(whole, self._render(before, tools, generation_prompt=True))
-        if complete:
-            return start
-        # The prompt goes on with something that training text lacks, such as an opening <think>.
-        start = min(start, latest)
-        for token in self._added.finditer(text, max(0, start - self._longest), start + self._longest):
-            if token.start() < start < token.end():
-                return token.start()
-        return start
+    def _escaped(self, messages: list[Message]) -> list[Message]:
+        """A template that takes reasoning out of an answer must see its tags, even where they are special tokens."""
+        escaped = self._escaper.escape(messages)
+        for message in escaped if self._dialect.reads_think_tags else ():
+            if message["role"] == "assistant":
+                for tag in (THINK, END_THINK):
+                    message["content"] = message["content"].replace(tag[0] + BREAK + tag[1:], tag, 1)
+        return escaped
 
-    def _end(self, whole: _Rendered, through: _Rendered, said: int) -> int:
-        """Where the end-of-turn token ends, for the last turn of `through`, whose own words end at `said`."""
-        text = whole.text
-        stop = max(said, _align(whole, through)[0])
-        tokens = [token for token in self._special.finditer(text, said, stop + self._longest) if token.start() <= stop]
-        inside = [token for token in tokens if token.end() <= stop]
-        for token in inside:
-            if token[0] == self._end_of_turn:
-                return token.end()
-        if inside:
-            return inside[-1].end()
-        if tokens and tokens[0].start() < stop:  # the turn ends in another token when it is not the last
-            return tokens[0].end()
-        closing = text[said:stop]
-        return said + len(closing.rstrip() or closing)
+    def _find_stops(self, has_tools: bool, arguments: str) -> Stops:
+        tools, values = TOOLS if has_tools else None, json.loads(arguments)
+        return Stops(
+            lambda messages, prompt: self._dialect.render(messages, tools, values, prompt=prompt),
+            self._special,
+            self._added,
+        )
 
-    def _probe(self) -> tuple[str, str | None]:
-        """The generation prompt and the end-of-turn token, as a plain exchange shows them."""
-        exchange, _ = _add_anchors([{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}])
+    def _work_out(
+        self, messages: list[Message], tools: list[Any] | None, arguments: dict[str, Any], targets: Targets
+    ) -> tuple[MaskedText, list[Segment]]:
+        def render(messages: list[Message], tools: list[Any] | None, prompt: bool) -> str:
+            return self._dialect.render(messages, tools, arguments, prompt=prompt)
+
+        switches = {name: value for name, value in arguments.items() if len(str(value)) <= 200}
+        stops = self._stops(bool(tools), json.dumps(switches, default=str))
+        masked = MaskedText(render, stops, self._added, messages, tools)
+        edges = _inverted_edges(masked, messages, targets.turns) if targets.inverted else masked.edges(targets.turns)
+        bounds = pairwise([Edge(0, False), *edges, Edge(len(masked.text), False)])
+        stretches = [
+            (self._segmenter.aliased(masked.text[start.position : end.position]).replace(BREAK, ""), start.apart)
+            for start, end in bounds
+        ]
+        return masked, self._segmenter.segments(stretches)
+
+    def _make_form(self, shape: tuple[tuple[str, bool], ...], arguments: str, targets: Targets) -> _Form | None:
+        placeholders = map(_PLACEHOLDER.format, range(2 * len(shape)))
+        messages: list[Message] = [
+            {"role": role, "content": next(placeholders)} | ({REASONING: next(placeholders)} if reasons else {})
+            for role, reasons in shape
+        ]
+        values = json.loads(arguments)
         try:
-            asked = self._render(exchange[:1], None).text
-            prompted = self._render(exchange[:1], None, generation_prompt=True).text
-            answered = self._render(exchange, None)
+            masked, segments = self._work_out(messages, None, values, targets)
+            text = self._dialect.render(messages, None, values)
         except BadExample:
-            return "", None
-        token = self._special.search(answered.text, answered.anchors.get(1, len(answered.text)))
-        return prompted[_shared_length(asked, prompted) :], token[0] if token else None
+            return None
+        return _Form(
+            _as_format(text),
+            [_filled(segment, _as_format) for segment in segments],
+            frozenset(masked.notes),
+            tuple(masked.unmatched_prompts),
+        )
 
-    def _render(self, messages: list[Message], tools: Any, *, generation_prompt: bool = False) -> _Rendered:
-        texts = _ANCHOR.split(self._template.render(messages, tools, generation_prompt=generation_prompt))
-        anchors: dict[int, int] = {}
-        position = 0
-        for text, number in zip(texts[::2], texts[1::2], strict=False):
-            position += len(text)
-            anchors.setdefault(int(number), position)
-        return _Rendered("".join(texts[::2]), anchors)
-
-    def _escape(self, value: Any) -> Any:
-        """`value`, with a break in each special token that its strings spell or, at their end, begin to spell."""
-        if isinstance(value, dict):
-            return {self._escape(key): self._escape(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._escape(item) for item in value]
-        if not isinstance(value, str):
-            return value
-        positions = set()
-        found = self._unsafe.search(value)
-        while found:  # one spelling may begin inside another
-            positions.add(found.start() + 1)
-            found = self._unsafe.search(value, found.start() + 1)
-        end = len(value.rstrip())
-        positions.update(at + 1 for at in range(max(0, end - self._longest), end) if value[at:end] in self._openings)
-        return BREAK.join(value[low:high] for low, high in pairwise([0, *sorted(positions), len(value)]))
-
-    def _split(self, text: str, edges: list[int]) -> list[Segment]:
-        """Cut `text` into segments that alternate between unsupervised and supervised, ready for the encoder."""
-        segments, lead = [], ""
-        for number, (start, end) in enumerate(pairwise(edges)):
-            if start == end:
-                continue
-            texts = self._special.split(text[start:end])
-            texts[::2] = [plain.replace(BREAK, "") for plain in texts[::2]]
-            texts[1::2] = [self._chat.aliases[token] for token in texts[1::2]]
-            segments.append(Segment(lead + "".join(texts), supervised=number % 2 == 1, has_lead=bool(lead)))
-            # A token may swallow the space after it, and the start of a text may gain one.
-            lead = texts[-2] if not texts[-1] and len(texts) > 1 else self._chat.mid_text
-        return segments
+    def _from_form(
+        self, messages: list[Message], arguments: dict[str, Any], targets: Targets
+    ) -> tuple[list[Segment], frozenset[str]] | None:
+        """Needs no escaping, since the texts go into segments in which the special tokens are already aliases."""
+        texts, shape = [], []
+        for message in messages:
+            if "tool_calls" in message or not message["content"].strip():
+                return None
+            texts.append(message["content"])
+            if reasons := REASONING in message:
+                texts.append(message[REASONING])
+            shape.append((message["role"], reasons))
+        key = json.dumps(arguments, default=str) if arguments else "{}"
+        form = self._form(tuple(shape), key, targets) if len(shape) <= _LONGEST_FORM and len(key) < 1000 else None
+        if form is None:
+            return None
+        if form.unmatched_prompts and any(text.lstrip().startswith(form.unmatched_prompts) for text in texts):
+            return None
+        try:
+            rendered = self._dialect.render(messages, None, arguments)
+        except BadExample:  # perhaps at a special token that the data spells
+            return None
+        if rendered != form.text.format(*texts):
+            texts = [text.strip() for text in texts]
+            if rendered != form.text.format(*texts):
+                return None
+        return [_filled(segment, lambda text: text.format(*texts)) for segment in form.segments], form.notes
 
 
-def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
-    """A pattern, with one group, for the longest of `texts`."""
-    return re.compile("(" + ("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)") + ")")
+def _as_format(text: str) -> str:
+    return _PLACEHOLDERS.sub(lambda found: f"{{{int(found[1])}}}", text.replace("{", "{{").replace("}", "}}"))
 
 
-def _add_anchors(messages: list[Message]) -> tuple[list[Message], list[tuple[int, str]]]:
-    """The messages with anchors, and for each anchor its turn and what it stands for."""
-    owners: list[tuple[int, str]] = []
-
-    def anchor(text: str, turn: int, what: str) -> str:
-        owners.append((turn, what))
-        kept = text.rstrip()
-        return f"{kept}{MARK}1{len(owners) - 1:09}{text[len(kept) :]}"
-
-    def anchor_call(call: Any, turn: int) -> Any:
-        if isinstance(call, dict) and isinstance(call.get("function"), dict):
-            return call | {"function": anchor_call(call["function"], turn)}
-        if isinstance(call, dict) and isinstance(call.get("name"), str):
-            return call | {"name": anchor(call["name"], turn, "a tool call of turn")}
-        raise BadExample(f"a tool call of turn {turn + 1} has no `name`")
-
-    anchored = []
-    for turn, message in enumerate(messages):
-        copy = dict(message)
-        if message["content"].strip():  # a blank one has nothing to lose, and templates test for it
-            copy["content"] = anchor(message["content"], turn, "turn")
-        if calls := message.get("tool_calls"):
-            if not isinstance(calls, list):
-                raise BadExample(f"`tool_calls` of turn {turn + 1} is not a list")
-            copy["tool_calls"] = [anchor_call(call, turn) for call in calls]
-        if call := message.get("function_call"):
-            copy["function_call"] = anchor_call(call, turn)
-        anchored.append(copy)
-    return anchored, owners
+def _filled(segment: Segment, fill: Callable[[str], str]) -> Segment:
+    text, supervised, has_lead, changes, token = segment
+    return Segment(fill(text), supervised, has_lead, changes and tuple(map(fill, changes)), token)
 
 
-def _align(whole: _Rendered, shorter: _Rendered) -> tuple[int, bool]:
-    """How far `whole` agrees with what `shorter` has after its last anchor, and whether it agrees with all of that."""
-    last = next(reversed(shorter.anchors), None)
-    there, here = (0, 0) if last is None else (whole.anchors[last], shorter.anchors[last])
-    tail = shorter.text[here:]
-    if whole.text.startswith(tail, there):
-        return there + len(tail), True
-    return there + _shared_length(tail, whole.text[there : there + len(tail)]), False
-
-
-def _shared_length(one: str, other: str) -> int:
-    """The length of the longest common prefix."""
-    if one == other:
-        return len(one)
-    differences = (at for at, (left, right) in enumerate(zip(one, other, strict=False)) if left != right)
-    return next(differences, min(len(one), len(other)))
+def _inverted_edges(masked: MaskedText, messages: list[Message], untrained: frozenset[int]) -> list[Edge]:
+    """All the text is supervised but these turns. Every answer is still looked at, so that the last gets its stop."""
+    answers = {turn for turn, message in enumerate(messages) if message["role"] == "assistant"}
+    masked.edges(answers - untrained)
+    holes = sorted(masked.edges(answers & untrained) + masked.text_edges(untrained - answers))
+    return [Edge(0, False), *holes, Edge(len(masked.text), False)]

@@ -3,7 +3,7 @@
 import datetime
 import json
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NoReturn
 
 import jinja2
@@ -13,8 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from stages.errors import InputError
 from stages.tokenize.encoders.base import ChatFormat
-
-Message = dict[str, Any]
+from stages.tokenize.readers.records import Message
 
 
 class BadExample(Exception):
@@ -30,18 +29,31 @@ class ChatTemplate:
         if "default" not in chat.templates:
             raise InputError(
                 f"The tokenizer has chat templates named {', '.join(chat.templates)}, but none named `default`.\n"
-                "Save the one to use as chat_template.jinja beside its tokenizer.json."
+                'Name the file of the one to use with `chat_template = "FILE"` on the tokenizer.'
             )
         self._default = _compile(chat.templates["default"])
         self._tool_use = _compile(chat.templates["tool_use"]) if "tool_use" in chat.templates else self._default
+        self._sources = [source for name, source in chat.templates.items() if name in ("default", "tool_use")]
         self._variables = {**chat.variables, "documents": None, "strftime_now": _clock(now)}
 
-    def render(self, messages: list[Message], tools: list[Any] | None, *, generation_prompt: bool = False) -> str:
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The variables that it may read."""
+        trees = map(self._default.environment.parse, self._sources)
+        return frozenset(node.name for tree in trees for node in tree.find_all(jinja2.nodes.Name) if node.ctx == "load")
+
+    def render(
+        self,
+        messages: list[Message],
+        tools: list[Any] | None,
+        *,
+        generation_prompt: bool = False,
+        arguments: dict[str, Any] | None = None,
+    ) -> str:
         template = self._default if tools is None else self._tool_use
+        variables = self._variables | arguments if arguments else self._variables
         try:
-            return template.render(
-                self._variables, messages=messages, tools=tools, add_generation_prompt=generation_prompt
-            )
+            return template.render(variables, messages=messages, tools=tools, add_generation_prompt=generation_prompt)
         except Exception as error:  # a template is a program, and can fail in any way
             raise BadExample(f"the chat template refuses it: {error}") from None
 

@@ -1,11 +1,9 @@
-"""Bare arrays, OpenAI's `messages` and ShareGPT's `conversations`, all brought to OpenAI's shape."""
+"""The utterances of a dialogue under `unit = "turn"`: a bare array, OpenAI's `messages` or ShareGPT's."""
 
 from typing import Any
 
-from stages.tokenize.readers.fields import find, fold, kind_of, listed, shown
-from stages.tokenize.readers.json_values import value_of
+from stages.tokenize.readers.fields import find, kind_of, listed, shown
 from stages.tokenize.readers.parts import BadRecord
-from stages.tokenize.readers.records import Dialogue
 
 # Any other role is kept as it is written.
 ROLES = {
@@ -17,20 +15,11 @@ ROLES = {
 }
 
 
-def dialogue(turns: list[Any], tools: Any, unit: str) -> tuple[list[str], Dialogue | None]:
-    """The text of each turn, and under `unit = "example"` the whole dialogue."""
-    if unit != "example":
-        return [turn if type(turn) is str else _message(turn, i)["content"] for i, turn in enumerate(turns)], None
-    messages = [_message(turn, i) for i, turn in enumerate(turns)]
-    for i, message in enumerate(messages):
-        role = message["role"]
-        if not isinstance(role, str) or not role.strip():
-            raise BadRecord(f"turn {i + 1} has no `role` or `from` that names its speaker")
-        message["role"] = ROLES.get(fold(role), role)
-    return [message["content"] for message in messages], Dialogue(messages, _tools(tools))
+def utterances(turns: list[Any]) -> list[str]:
+    return [turn if type(turn) is str else message_of(turn, i)["content"] for i, turn in enumerate(turns)]
 
 
-def _message(turn: Any, index: int) -> dict[str, Any]:
+def message_of(turn: Any, index: int) -> dict[str, Any]:
     if turn is None or isinstance(turn, str):
         return {"role": "assistant" if index % 2 else "user", "content": turn or ""}
     if not isinstance(turn, dict):
@@ -70,13 +59,3 @@ def _content(content: Any, index: int) -> str:
             raise BadRecord(f"turn {index + 1} has a part {what} with no text, and only text can be tokenized")
         texts.append(text)
     return "".join(texts)
-
-
-def _tools(tools: Any) -> list[Any] | None:
-    if isinstance(tools, str):  # ShareGPT files keep the list as JSON text
-        tools = value_of(tools.encode(errors="surrogatepass"), {}) if tools.strip() else None
-    if isinstance(tools, BadRecord):
-        raise BadRecord("`tools` is a string that does not hold a JSON list")
-    if tools is not None and not isinstance(tools, list):
-        raise BadRecord(f"`tools` is {kind_of(tools)}, not a list")
-    return tools or None

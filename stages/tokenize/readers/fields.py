@@ -7,7 +7,7 @@ from typing import Any
 
 from stages.tokenize.readers.parts import BadRecord, File, Wanted
 from stages.tokenize.readers.records import MISSING, Shape
-from stages.tokenize.readers.settings import ReadSettings
+from stages.tokenize.readers.settings import DEFAULT_TEMPLATE, TEMPLATE_FIELD, ReadSettings
 
 # The sets of fields that make each shape, in order of preference.
 SHAPES: dict[Shape, tuple[tuple[str, ...], ...]] = {
@@ -111,6 +111,13 @@ def match(shapes: Iterable[Shape], keys: Collection[str], text: str | int | None
     return None
 
 
+def in_template(keys: Collection[str], settings: ReadSettings) -> FieldNames | None:
+    """The field for each `{name}` in the template of plain text, or None if one is missing."""
+    wanted = dict.fromkeys(TEMPLATE_FIELD.findall(settings.template))
+    plan = {field: key for field in wanted if (key := find(field[1:-1], keys)) is not None}
+    return plan if len(plan) == len(wanted) else None
+
+
 def shape_of(keys: Collection[str]) -> Shape | None:
     return next((shape for shape in SHAPES if match([shape], keys)), None)
 
@@ -124,7 +131,7 @@ def _plan(keys: tuple[str, ...], settings: ReadSettings) -> FieldNames:
     shapes = SHAPES_OF_UNIT[settings.unit]
     if settings.text is not None:  # under `example` it names the prompt if a response stands beside it
         shapes = shapes[::-1]
-    plan = match(shapes, keys, settings.text)
+    plan = match(shapes, keys, settings.text) if settings.template == DEFAULT_TEMPLATE else in_template(keys, settings)
     if plan is None:
         raise BadRecord(no_fields(keys, settings))
     if id_field(settings) and (key := find(id_field(settings), keys)) is not None:
@@ -141,6 +148,9 @@ _remembered_plan = functools.lru_cache(maxsize=256)(_plan)
 def no_fields(keys: Collection[str], settings: ReadSettings) -> str:
     """Why a record with these keys cannot be read, and what would read it."""
     found = f"Fields found: {listed(keys)}"
+    if settings.template != DEFAULT_TEMPLATE:
+        missing = [field[1:-1] for field in TEMPLATE_FIELD.findall(settings.template) if not find(field[1:-1], keys)]
+        return f"there is no field {listed(missing[:1])}, which `template` names. {found}"
     if settings.text is not None:
         return f"there is no field `{settings.text}`. {found}. Set `text` to one of them"
     if shape := shape_of(keys):

@@ -1,35 +1,82 @@
 """The one record type that every reader yields."""
 
 import enum
-from dataclasses import dataclass, field
-from typing import Any, Literal
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from stages.native.spans import Spans
 
+# A turn in OpenAI's shape: `role`, `content` as one string, and where it has them `REASONING`, `tool_calls` and more.
+Message = dict[str, Any]
+REASONING = "reasoning_content"
+_SPEAKERS = ("user", "assistant")
 
-@dataclass(frozen=True)
-class Instruction:
-    prompt: str  # with a non-empty `input` after a blank line, and before any template
-    response: str
+
+class Example(Protocol):
+    """What a record is under `unit = "example"`: a `Dialogue`, or for an old lock one of `released_examples.py`."""
+
+    @property
+    def messages(self) -> list[Message]: ...
+
+    def with_texts(self, texts: Iterator[str]) -> "Example":
+        """The same, with the next of `texts` in place of each of its own."""
+
+    def structure(self) -> bytes:
+        """All of its identity that its joined texts do not show."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is only the user's and the assistant's texts, in turn."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Dialogue:
-    # OpenAI's shape: `role`, `content` as one string, and `tool_calls` and the like where the record has them.
-    messages: list[dict[str, Any]]
+    """An example, whatever its shape in the file."""
+
+    messages: list[Message]
     tools: list[Any] | None = None
+    arguments: dict[str, Any] | None = None  # for the chat template
+    untrained: frozenset[int] = frozenset()  # the messages that a flag keeps from being targets
+    prompt_turns: int = 0  # so many messages were given as the prompt, so no answer among them is a target
+    is_instruction: bool = False  # the record had a prompt and a response, and no roles
+    notes: frozenset[str] = frozenset()  # its entries in the source's account
 
+    def texts(self) -> list[str]:
+        return [message[key] for message in self.messages for key in (REASONING, "content") if key in message]
 
-Example = Instruction | Dialogue
+    def with_texts(self, texts: Iterator[str]) -> "Dialogue":
+        keys = (REASONING, "content")
+        messages = [message | {key: next(texts) for key in keys if key in message} for message in self.messages]
+        return replace(self, messages=messages)
+
+    def _skipped_answers(self) -> list[int]:
+        skipped = self.untrained.union(range(self.prompt_turns))
+        return sorted(turn for turn in skipped if self.messages[turn]["role"] == "assistant") if skipped else []
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.tools or self.arguments or self._skipped_answers()) and all(
+            len(message) == 2 and message["role"] == _SPEAKERS[turn % 2] for turn, message in enumerate(self.messages)
+        )
+
+    def structure(self) -> bytes:
+        lengths = str(list(map(len, self.texts())))
+        if self.is_plain:
+            return lengths.encode()
+        rest = [message | {"content": None, REASONING: REASONING in message} for message in self.messages]
+        whole = [rest, self.tools, self.arguments, self._skipped_answers()]
+        return (lengths + json.dumps(whole, sort_keys=True, ensure_ascii=False, default=str)).encode()
 
 
 @dataclass(frozen=True)
 class Records:
     """A run of good records. Record `i` owns `texts[bounds[i]:bounds[i + 1]]`, not yet split or stripped.
 
-    A text record owns one text, or none if it is null. A dialogue owns one for each turn, and an instruction two.
+    A text record owns one text, or none if it is null. A dialogue owns each turn's reasoning and content.
     """
 
     numbers: np.ndarray  # int64[records]: each one's number in its part, from 0, skipped records counted

@@ -1,18 +1,19 @@
 """From rows of Python values to `Records`. This path defines what a record means; faster ones must agree with it."""
 
-import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stages.native.spans import Spans
-from stages.tokenize.readers import fields, parts
-from stages.tokenize.readers.dialogues import dialogue
+from stages.tokenize.readers import fields, parts, plans, released_examples
+from stages.tokenize.readers.dialogues import utterances
+from stages.tokenize.readers.examples.names import example_fields, likely_fields
+from stages.tokenize.readers.examples.record import read_example
 from stages.tokenize.readers.fields import FieldNames, kind_of
 from stages.tokenize.readers.parts import BadRecord, Part, Row
-from stages.tokenize.readers.records import Dialogue, Example, Instruction, Records, Tally
-from stages.tokenize.readers.settings import ReadSettings
+from stages.tokenize.readers.records import Example, Records, Tally
+from stages.tokenize.readers.settings import DEFAULT_TEMPLATE, TEMPLATE_FIELD, ReadSettings
 
 RECORD_OVERHEAD = 64  # keeps a batch of empty records bounded too
 
@@ -64,39 +65,59 @@ def note_fields(tally: Tally, plan: FieldNames) -> None:
 def interpret(row: Row, settings: ReadSettings) -> Record:
     if isinstance(row, BadRecord):
         raise row
-    example: Example | None = None
-    if isinstance(row, list):
-        if settings.unit not in ("turn", "example"):
-            raise BadRecord(fields.wrong_shape("dialogue", settings))
-        plan: FieldNames = {}
-        identity = ""
-        texts, example = dialogue(row, None, settings.unit)
-    else:
-        plan = _plan(row, settings)
-        identity = _identity(row[plan["id"]], plan["id"]) if "id" in plan else ""
-        texts, example = _content(row, plan, settings)
     try:
-        if isinstance(example, Dialogue) and (example.tools or any(len(turn) > 2 for turn in example.messages)):
-            json.dumps([example.messages, example.tools], ensure_ascii=False, default=str).encode()
+        texts, example, plan = _read(row, settings)
+        identity = _identity(row[plan["id"]], plan["id"]) if isinstance(row, dict) and "id" in plan else ""
         return Record(list(map(str.encode, texts)), identity.encode(), example, plan)
     except UnicodeEncodeError as error:
         surrogate = ord(error.object[error.start])
         raise BadRecord(f"the text holds a lone surrogate, \\u{surrogate:04x}, which is half of a character") from None
 
 
+def _read(row: dict[str, Any] | list[Any], settings: ReadSettings) -> tuple[list[str], Example | None, FieldNames]:
+    if isinstance(row, list) and settings.unit not in ("turn", "example"):
+        raise BadRecord(fields.wrong_shape("dialogue", settings))
+    if isinstance(row, list) and not settings.reads_examples:
+        return *_dialogue(row, None, settings), {}
+    if not settings.reads_examples:
+        assert isinstance(row, dict)
+        plan = _plan(row, settings)
+        return *_content(row, plan, settings), plan
+    # In a table of mixed shapes each record has the fields of all, so those that are not null are tried first.
+    plan = {} if isinstance(row, list) else example_fields(_filled_keys(row), settings) or _plan(row, settings)
+    dialogue = read_example(row, plan)
+    if not dialogue.is_plain:
+        dialogue.structure()  # raises at a lone surrogate
+    return dialogue.texts(), dialogue, plan
+
+
+def _filled_keys(row: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(key for key, value in row.items() if value is not None)
+
+
+def _dialogue(turns: list[Any], tools: Any, settings: ReadSettings) -> tuple[list[str], Example | None]:
+    return released_examples.dialogue(turns, tools) if settings.unit == "example" else (utterances(turns), None)
+
+
 def _plan(row: dict[str, Any], settings: ReadSettings) -> FieldNames:
     try:
-        return fields.plan_for(tuple(row), settings)
+        return plans.plan_for(tuple(row), settings)
     except BadRecord as cause:
         arrays = [key for key, value in row.items() if isinstance(value, list) and value]
         splits = [key for key in arrays if isinstance(row[key][0], dict | list)]
-        if splits and settings.format in ("json", "jsonl") and settings.split is None and not fields.shape_of(row):
+        if splits and settings.format in ("json", "jsonl") and settings.split is None and not _has_a_shape(row):
             hint = f'. If the records are in the array {fields.shown(splits[0])}, name it with `split = "NAME"`'
             raise BadRecord(f"{cause}{hint}") from None
         raise
 
 
+def _has_a_shape(row: dict[str, Any]) -> bool:
+    return bool(fields.shape_of(row) or likely_fields(row))
+
+
 def _content(row: dict[str, Any], plan: FieldNames, settings: ReadSettings) -> tuple[list[str], Example | None]:
+    if settings.template != DEFAULT_TEMPLATE:
+        return _filled_template(row, plan, settings.template), None
     if "text" in plan:
         return ([] if row[plan["text"]] is None else [_string(row, plan["text"])]), None
     if (key := plan.get("messages", plan.get("conversations"))) is not None:
@@ -104,14 +125,19 @@ def _content(row: dict[str, Any], plan: FieldNames, settings: ReadSettings) -> t
         if turns is not None and not isinstance(turns, list):
             hint = f". For plain text use {fields.UNITS_OF_SHAPE['text']}" if isinstance(turns, str) else ""
             raise BadRecord(f"{fields.shown(key)} is {kind_of(turns)}, not a list of turns{hint}")
-        return dialogue(turns or [], row[plan["tools"]] if "tools" in plan else None, settings.unit)
+        return _dialogue(turns or [], row[plan["tools"]] if "tools" in plan else None, settings)
     prompt = _string(row, plan["prompt"] if "prompt" in plan else plan["instruction"])
     response = _string(row, next(plan[part] for part in ("completion", "response", "output") if part in plan))
     if settings.unit != "example":
         return [f"{prompt}\n{response}"], None
-    if "input" in plan and (given := _string(row, plan["input"])):
-        prompt = f"{prompt}\n\n{given}"
-    return [prompt, response], Instruction(prompt, response)
+    return released_examples.instruction(prompt, response, _string(row, plan["input"]) if "input" in plan else "")
+
+
+def _filled_template(row: dict[str, Any], plan: FieldNames, template: str) -> list[str]:
+    """No text if all its fields are blank."""
+    keys = {part: key for part, key in plan.items() if part != "id"}
+    texts = {part: str(row[key]) if type(row[key]) in (int, float) else _string(row, key) for part, key in keys.items()}
+    return [TEMPLATE_FIELD.sub(lambda field: texts[field[0]], template)] if "".join(texts.values()).strip() else []
 
 
 def _string(row: dict[str, Any], key: str) -> str:

@@ -6,9 +6,11 @@ from itertools import groupby
 import pytest
 
 from stages.errors import InputError
-from stages.tokenize.chat.examples import encode_examples
-from stages.tokenize.encoders.settings import check_template
-from stages.tokenize.readers.records import Dialogue, Instruction
+from stages.tokenize.chat.examples import ExampleEncoder
+from stages.tokenize.chat.released.examples import encode_examples
+from stages.tokenize.chat.settings import ChatSettings
+from stages.tokenize.readers.records import Dialogue
+from stages.tokenize.readers.released_examples import Instruction
 from tests.encoders.made import CHAT_SPECIALS, load, rows, write_byte_level, write_metaspace, write_model
 
 PROMPT = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -31,6 +33,20 @@ def with_system(dialogue):
 def calling(content="", calls=(CALL,)):
     call = {"role": "assistant", "content": content, "tool_calls": list(calls)}
     return Dialogue([*say("Q").messages, call, {"role": "tool", "content": "3"}, {"role": "assistant", "content": "A"}])
+
+
+def by_present_rules(encoder, examples, *, template, date):
+    dialogues = [
+        Dialogue(say(one.prompt, one.response).messages, is_instruction=True) if isinstance(one, Instruction) else one
+        for one in examples
+    ]
+    return ExampleEncoder(encoder, ChatSettings(), template, date).encode(dialogues)
+
+
+@pytest.fixture(autouse=True, params=[by_present_rules, encode_examples], ids=["present", "released"])
+def rules(request, monkeypatch):
+    """All that is tested here holds under both."""
+    monkeypatch.setitem(globals(), "encode_examples", request.param)
 
 
 def encode(encoder, *examples, template="{instruction}\n", date="2024-01-01"):
@@ -84,14 +100,6 @@ def test_sentencepiece_without_bos(tmp_path):
     encoder = load(write_model(tmp_path / "m", [("▁", -1)]), bos=False)
     assert shown(encoder, Instruction("问", "答")) == "问\n⟦答</s>⟧"
     assert shown(encoder, say("问", "答")) == "user: 问\nassistant: ⟦答</s>⟧"
-
-
-def test_check_template():
-    check_template('{"q": "{instruction}"}')
-    with pytest.raises(InputError, match="no place for the instruction"):
-        check_template("Answer: ")
-    with pytest.raises(InputError, match=r"has \{input\}"):
-        check_template("{instruction} {input}")
 
 
 def test_dialogue_without_a_template(plain):
@@ -210,15 +218,13 @@ def test_later_parts_gain_no_prefix_space(chat):
 @pytest.mark.parametrize(
     ("template", "dialogue", "cause"),
     [
-        (CHAT_ML.replace("in messages", "in messages if m.role != 'system'"), with_system(say("Q")), "1 (system)"),
+        (CHAT_ML.replace("in messages", "in messages[:2]"), say("Q", "A", "R"), "leaves out turn 3 (user)"),
         (CHAT_ML.replace("in messages", "in messages if m.content"), say("Q", ""), "leaves out turn 2 (assistant)"),
         (CHAT_ML, calling("So"), "leaves out a tool call of turn 2"),
         (WITH_TOOLS.replace("m.tool_calls", "(m.tool_calls or [])[:1]"), calling(calls=[CALL] * 2), "a tool call"),
-        (WITH_TOOLS, calling(calls=["add"]), "has no `name`"),
         (CHAT_ML.replace("m.content", "m.content[:40]"), say("Q" * 41, "A"), "leaves out turn 1"),
         ("{{ raise_exception('No tools') if messages[2] }}" + CHAT_ML, calling(), "refuses it: No tools"),
         ("{{ messages.append(1) if messages[2] }}" + CHAT_ML, say("Q", "A", "R"), "unsafe"),
-        (CHAT_ML, say("Q", "\ud800"), "lone surrogate"),
     ],
 )  # fmt: skip
 def test_bad_examples_are_named_and_the_rest_kept(chat, template, dialogue, cause):
@@ -247,7 +253,7 @@ def test_named_templates(tmp_path):
     templates = [{"name": "default", "template": CHAT_ML}, {"name": "tool_use", "template": "T" + CHAT_ML}]
     encoder = load(write_byte_level(tmp_path, config={"eos_token": "</s>", "chat_template": templates}))
     assert shown(encoder, say("Q", "A")) == f"{START}user\nQ{END}\n{START}assistant\n⟦A{END}⟧\n"
-    assert shown(encoder, say("Q", "A", tools=[])).startswith("T")
+    assert shown(encoder, say("Q", "A", tools=[{"name": "add"}])).startswith("T")
 
 
 def test_smollm_supervises_the_end_of_turn_token_which_is_also_pad(smol_folder):

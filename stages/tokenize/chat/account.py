@@ -1,0 +1,75 @@
+"""A source's account: what its records supplied that is not trained on as it stands. Light to import.
+
+Each entry counts examples. It is stored among the counts of the `tokens` manifest, under `PREFIX` and its name, and
+`ignore = [NAME]` on the source ends its warning.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from stages.tokenize.readers.settings import UNREAD
+
+PREFIX = "account:"
+MOST_FIELDS = 32  # that one shard names
+
+# By name: what the examples have, and what to do about it other than to accept it.
+ENTRIES = {
+    "tools": ("`tools` that the template has no place for", "Use a `chat_template` that writes them"),
+    "reasoning": (
+        "`reasoning` that the template leaves out (some keep only that of the last turn)",
+        "Use a `chat_template` that keeps it",
+    ),
+    "think_tags": (
+        "`<think>` tags in an answer, which stay there though the template has a place for reasoning",
+        "Move that text to `reasoning_content`",
+    ),
+    "system": ("a `system` prompt that the template leaves out", "Use a `chat_template` that writes it"),
+    "text_beside_calls": ("`content` beside a tool call, which the template leaves out", "Use another `chat_template`"),
+    "template_args": ("`template_args` (`chat_template_kwargs`) that the template never reads", "Check their names"),
+    "rewritten_text": ("text that the template changes or cuts", "Look at some with `pipeline show`"),
+    "as_chat": (
+        "an instruction laid out as plain text, though the tokenizer has a chat template",
+        "Set `as_chat = true` or `template`",
+    ),
+    "empty_answers": ("an empty answer, which teaches the model to stop at once", "Remove them"),
+    "label": (
+        "`label: false`, and they are trained on all the same",
+        'Leave them out with `where = [{ field = "label", in = [true] }]`',
+    ),
+    "weight": ("a `weight` that is not applied: a turn is trained on in full or, at 0, not at all", "Use 0 and 1"),
+    "flags": ("a flag to train on a turn that is not the assistant's, which is not done", 'Set `train_on = "all"`'),
+    "roles": ("a role that is not known, whose turns are not the assistant's", "Rename it"),
+    "no_stop_token": (
+        "an answer that the template closes with no token, so the model may not learn to stop",
+        "Add the closing text to the tokenizer's `special_tokens`",
+    ),
+    "prompt_differs": (
+        "a last answer that does not follow the template's generation prompt, so its start is a best guess and the "
+        "model will be prompted otherwise than it was trained",
+        "Supply reasoning, or switch it off in `template_args`",
+    ),
+}
+
+
+def account_of(counts: Mapping[str, int]) -> dict[str, int]:
+    """That of the training files. An unread field goes by `field:NAME`."""
+    return {name.removeprefix(PREFIX): count for name, count in counts.items() if name.startswith(PREFIX)}
+
+
+def describe(name: str) -> tuple[str, str]:
+    if name.startswith(UNREAD):
+        return f"text in the field `{name.removeprefix(UNREAD)}`, which nothing reads", "Name it in `fields`"
+    return ENTRIES[name]
+
+
+def account_warnings(source: str, counts: Mapping[str, int], accepted: Collection[str]) -> Iterator[str]:
+    for files, prefix in (("", ""), (" of the validation files", "validation_")):
+        own = {name.removeprefix(prefix): count for name, count in counts.items() if name.startswith(prefix + PREFIX)}
+        for name, count in account_of(own).items():
+            key = name.removeprefix(UNREAD)
+            if key not in accepted and not (prefix and PREFIX + name in counts):
+                what, advice = describe(name)
+                total = counts[prefix + "documents"]
+                yield (
+                    f"In `{source}`, {count:,} of {total:,} examples{files} {'has' if count == 1 else 'have'} {what}. "
+                    f'{advice}, or accept that with `ignore = ["{key}"]`.'
+                )

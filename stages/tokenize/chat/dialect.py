@@ -1,0 +1,99 @@
+"""How a template wants a dialogue to be spelled. Templates differ, so a few small dialogues are tried on it, once."""
+
+import json
+from itertools import product
+from typing import Any
+
+from stages.tokenize.chat.marks import END_THINK, THINK
+from stages.tokenize.chat.template import BadExample, ChatTemplate
+from stages.tokenize.readers.examples.turns import REASONING_KEYS
+from stages.tokenize.readers.records import REASONING, Message
+
+_SEEN = "31415926535"
+USER, ANSWER = {"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}
+SCHEMA = {"type": "object", "properties": {"key": {"type": "string", "description": "Any."}}, "required": ["key"]}
+TOOLS = [{"type": "function", "function": {"name": "look", "description": "Looks.", "parameters": SCHEMA}}]
+RESULT = {"role": "tool", "content": "Done", "name": "look", "tool_call_id": "call00001"}
+
+
+def calling(*names: str, value: str = "value") -> Message:
+    functions = ({"name": name, "arguments": {"key": value}} for name in names or ["look"])
+    calls = [{"id": f"call0000{n}", "type": "function", "function": one} for n, one in enumerate(functions, 1)]
+    return {"role": "assistant", "content": "", "tool_calls": calls}
+
+
+class Dialect:
+    """Renders `Dialogue.messages`. Each choice below is the first under which the template shows what it is given."""
+
+    def __init__(self, template: ChatTemplate, arguments: dict[str, Any]) -> None:
+        self.template, self._arguments = template, arguments
+        self._content_in_parts = self._arguments_as_text = self._null_content = self._developer_as_system = False
+        self._reasoning_key: str | None = REASONING  # None: a part of the content
+
+        self._choose([{"_content_in_parts": wanted} for wanted in (False, True)], [USER | {"content": _SEEN}, ANSWER])
+        self._choose(
+            [{"_arguments_as_text": text, "_null_content": null} for null, text in product((False, True), repeat=2)],
+            [USER, calling(value=_SEEN)],
+        )
+        self.has_reasoning = self._choose(
+            [{"_reasoning_key": key} for key in (*REASONING_KEYS, None)],
+            [USER, ANSWER | {REASONING: _SEEN}],
+            [USER, calling() | {REASONING: _SEEN}],
+        )
+        developer = {"role": "developer", "content": _SEEN}
+        self._choose([{"_developer_as_system": wanted} for wanted in (False, True)], [developer, USER, ANSWER])
+        thought = f"{THINK}{_SEEN}{END_THINK}"
+        text = self._try([USER, ANSWER | {"content": thought + "Hi"}, USER, ANSWER], None)
+        last = self._try([USER, ANSWER | {"content": thought + "Hi"}], None)
+        self.reads_think_tags = any(one and thought + "Hi" not in one for one in (text, last))
+
+    def _try(self, messages: list[Message], tools: list[Any] | None) -> str:
+        try:
+            return self.render(messages, tools, self._arguments)
+        except BadExample:
+            return ""
+
+    def _shows(self, messages: list[Message]) -> bool:
+        text = self._try(messages, TOOLS if "tool_calls" in messages[-1] else None)
+        # A template that only prints the object that it is given does not know it.
+        printed = (f"'key': '{_SEEN}'", f"'thinking': '{_SEEN}'", f'"thinking": "{_SEEN}"')
+        return _SEEN in text and not any(spelling in text for spelling in printed)
+
+    def _choose(self, choices: list[dict[str, Any]], *dialogues: list[Message]) -> bool:
+        for choice in choices:
+            vars(self).update(choice)
+            if any(map(self._shows, dialogues)):
+                return True
+        vars(self).update(choices[0])
+        return False
+
+    def _spelled(self, message: Message) -> Message:
+        if len(message) == 2 and not self._content_in_parts and message["role"] != "developer":
+            return message
+        message, content = dict(message), message["content"]
+        parts = [{"type": "text", "text": content}]
+        if self._content_in_parts:
+            message["content"] = parts
+        if self._developer_as_system and message["role"] == "developer":
+            message["role"] = "system"
+        if "tool_calls" in message:
+            if self._arguments_as_text:
+                message["tool_calls"] = list(map(_with_text_arguments, message["tool_calls"]))
+            if self._null_content and not content:
+                message["content"] = None
+        if REASONING in message and self._reasoning_key:
+            message[self._reasoning_key] = message.pop(REASONING)
+        elif REASONING in message:
+            message["content"] = [{"type": "thinking", "thinking": message.pop(REASONING)}, *parts]
+        return message
+
+    def render(
+        self, messages: list[Message], tools: list[Any] | None, arguments: dict[str, Any], *, prompt: bool = False
+    ) -> str:
+        spelled = list(map(self._spelled, messages))
+        return self.template.render(spelled, tools, generation_prompt=prompt, arguments=arguments)
+
+
+def _with_text_arguments(call: dict[str, Any]) -> dict[str, Any]:
+    text = json.dumps(call["function"]["arguments"], ensure_ascii=False, default=str)
+    return call | {"function": call["function"] | {"arguments": text}}

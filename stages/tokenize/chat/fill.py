@@ -1,0 +1,66 @@
+"""Filling a shard with examples: each record becomes one sequence, with a mask of its supervised tokens."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stages.tokenize.chat import account
+from stages.tokenize.chat.examples import EncodedExamples, ExampleEncoder
+from stages.tokenize.chat.settings import ChatSettings
+from stages.tokenize.documents import to_documents
+from stages.tokenize.encoders.base import Encoder
+from stages.tokenize.readers.fields import shown
+from stages.tokenize.readers.files import Part, read
+from stages.tokenize.readers.records import Tally
+from stages.tokenize.readers.settings import EXAMPLES_REVISION, UNREAD
+from stages.tokenize.request import ShardRequest
+from stages.tokenize.shard_content import ShardContent
+
+
+@lru_cache(maxsize=8)
+def _example_encoder(encoder: Encoder, settings: bytes, template: str, date: str) -> ExampleEncoder:
+    return ExampleEncoder(encoder, msgspec.json.decode(settings, type=ChatSettings), template, date)
+
+
+def _encoding(encoder: Encoder, request: ShardRequest, revision: int) -> Callable[[Any], EncodedExamples]:
+    if revision < EXAMPLES_REVISION:
+        from stages.tokenize.chat.released.examples import encode_examples
+
+        return partial(encode_examples, encoder, template=request.template, date=request.date)
+    return _example_encoder(encoder, msgspec.json.encode(request.chat), request.template, request.date).encode
+
+
+def fill_with_examples(
+    content: ShardContent, part: Part, encoder: Encoder, request: ShardRequest, revision: int
+) -> None:
+    tally, encode = Tally(), _encoding(encoder, request, revision)
+    notes: Counter[frozenset[str]] = Counter()
+    for records in read(part, tally):
+        assert records.examples is not None
+        documents = to_documents(records, "example")
+        encoded = encode([records.examples[row] for row in documents.rows])
+        numbers = records.numbers[documents.rows]
+        if encoded.bad and request.read.on_error != "skip":
+            first = min(encoded.bad)
+            raise part.bad_record(int(numbers[first]), encoded.bad[first])
+        good = [row for row in range(len(documents)) if row not in encoded.bad]
+        ids, ends = [documents.ids[row] for row in good], np.arange(1, len(good) + 1)
+        content.add_documents(numbers[good], documents.characters[good], documents.digests[good], ids, ends)
+        content.add_sequences(encoded.ids, encoded.offsets, encoded.mask)
+        tally.skipped += len(encoded.bad)
+        notes.update(encoded.notes)
+    content.counts.update(_account(notes))
+    content.end_part(tally)
+
+
+def _account(notes: Counter[frozenset[str]]) -> dict[str, int]:
+    """Fields' names come from the data, so they are made safe to print, and only the most frequent are kept."""
+    counts: Counter[str] = Counter()
+    for names, examples in notes.items():
+        counts.update({UNREAD + shown(n[len(UNREAD) :])[1:-1] if n.startswith(UNREAD) else n: examples for n in names})
+    fields = sorted((name for name in counts if name.startswith(UNREAD)), key=lambda name: (-counts[name], name))
+    return {account.PREFIX + name: counts[name] for name in counts.keys() - fields[account.MOST_FIELDS :]}

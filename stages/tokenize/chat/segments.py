@@ -1,0 +1,116 @@
+"""From laid-out examples to ids and masks, with one call to the encoder for a whole batch.
+
+An example is cut into segments after special tokens, which changes no id. Where supervision starts or ends elsewhere,
+it is cut only if asked to and the tokenizer adds nothing to the start of a text. Otherwise the text is encoded whole,
+and so is the part before the change: the mask changes at the first id that reaches past it.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stages.native.spans import Spans
+from stages.tokenize.encoders.base import Encoder
+
+
+class Segment(NamedTuple):
+    text: str  # with the alias of each special token
+    supervised: bool  # at its start
+    has_lead: bool = False  # it opens with the token before it, which may swallow space, and whose id is dropped
+    changes: tuple[str, ...] = ()  # the mask flips after each of these prefixes of `text`
+    token: int = -1  # if not negative, this id follows the text
+
+
+class Edge(NamedTuple):
+    """A position in a text at which supervision starts or ends."""
+
+    position: int
+    apart: bool  # whether the two sides are to be encoded apart, as a prompt and its answer are at inference
+
+
+def any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """A pattern, with one group, for the longest of `texts`."""
+    return re.compile("(" + ("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)") + ")")
+
+
+class Segmenter:
+    def __init__(self, encoder: Encoder) -> None:
+        self._aliases = encoder.aliases
+        self._special = any_of(encoder.aliases)
+        self._lead_lengths = sorted({len(alias) for alias in encoder.aliases.values()})
+        self._leads = set(encoder.aliases.values())
+        texts = ["a ", "b", " c"]
+        self._may_cut = encoder.decode(encoder.encode(Spans.of(texts), wrap=False)[0]) == "".join(texts)
+
+    def aliased(self, text: str) -> str:
+        """Text from a recipe or a template, in which a special token's spelling is to be that token."""
+        return self._special.sub(lambda token: self._aliases[token[0]], text)
+
+    def _final_alias(self, text: str) -> str:
+        return next((text[-length:] for length in self._lead_lengths if text[-length:] in self._leads), "")
+
+    def segments(self, stretches: Sequence[tuple[str, bool]]) -> list[Segment]:
+        """Aliased stretches alternate, unsupervised first. Each comes with the `apart` of the edge at its start."""
+        segments: list[Segment] = []
+        for number, (text, apart) in enumerate(stretches):
+            supervised = number % 2 == 1
+            if not text:
+                continue
+            last = segments[-1] if segments else None
+            lead = self._final_alias(last.text) if last else ""
+            if last is None or lead or (apart and self._may_cut):
+                segments.append(Segment(lead + text, supervised, bool(lead)))
+            else:
+                flips = supervised != (last.supervised ^ len(last.changes) % 2)
+                segments[-1] = last._replace(text=last.text + text, changes=(*last.changes, *[last.text] * flips))
+        return segments
+
+
+def encode_segments(encoder: Encoder, examples: list[list[Segment]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """dtype[tokens] ids, int64[examples + 1] offsets and a uint8[tokens] mask."""
+    segments = [segment for example in examples for segment in example]
+    if not segments:
+        return np.empty(0, encoder.dtype), np.zeros(len(examples) + 1, np.int64), np.empty(0, np.uint8)
+    texts, supervised, leads, changes, tokens = zip(*segments, strict=True)
+    ids, bounds = encoder.encode(Spans.of(texts), wrap=False)
+    mask = np.repeat(np.array(supervised, np.uint8), np.diff(bounds))
+    if any(changes):
+        _flip_masks(encoder, changes, ids, bounds.tolist(), mask)
+
+    has_lead, closers = np.array(leads), np.array(tokens)
+    has_token = closers >= 0
+    edges = np.concatenate([[0], np.cumsum(np.diff(bounds) - has_lead + has_token)])
+    if has_lead.any():
+        ids, mask = (np.delete(array, bounds[:-1][has_lead]) for array in (ids, mask))
+    if has_token.any():
+        before = (edges[1:] - np.cumsum(has_token))[has_token]
+        at_end = [segment.supervised ^ len(segment.changes) % 2 for segment in segments if segment.token >= 0]
+        ids, mask = np.insert(ids, before, closers[has_token]), np.insert(mask, before, at_end)
+    return ids, edges[np.cumsum([0, *map(len, examples)])], mask
+
+
+def _flip_masks(
+    encoder: Encoder, changes: Sequence[tuple[str, ...]], ids: np.ndarray, bounds: list[int], mask: np.ndarray
+) -> None:
+    prefixes = list(dict.fromkeys(prefix for each in changes for prefix in each))
+    flat, offsets = encoder.encode(Spans.of(prefixes), wrap=False)
+    ids_of = dict(zip(prefixes, np.split(flat, offsets[1:-1]), strict=True))
+    for number, each in enumerate(changes):
+        start, end = bounds[number], bounds[number + 1]
+        for prefix in each:
+            mask[start + _ids_within(encoder, ids_of[prefix], ids[start:end]) : end] ^= 1
+
+
+def _ids_within(encoder: Encoder, prefix: np.ndarray, whole: np.ndarray) -> int:
+    """How many of a text's ids lie wholly in a prefix of it. By itself, the prefix may end in other ids."""
+    length = min(len(prefix), len(whole))
+    differing = np.flatnonzero(prefix[:length] != whole[:length])
+    if not len(differing):
+        return length
+    first = count = int(differing[0])
+    rest = encoder.decode(prefix[first:], special=True)
+    while count < len(whole) and rest.startswith(encoder.decode(whole[first : count + 1], special=True)):
+        count += 1
+    return count

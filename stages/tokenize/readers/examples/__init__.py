@@ -1,0 +1,1 @@
+"""Records under `unit = "example"`: every shape of dialogue and instruction is read into one `Dialogue`."""

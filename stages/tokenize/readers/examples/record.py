@@ -1,0 +1,185 @@
+"""One record as a `Dialogue`, with a note of each thing in it that will not be trained on as it stands."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from stages.tokenize.readers.examples import names as field_names
+from stages.tokenize.readers.examples.tools import read_tools
+from stages.tokenize.readers.examples.turns import Turns, is_turn
+from stages.tokenize.readers.examples.values import as_list, as_number, as_object, decoded, is_blank
+from stages.tokenize.readers.fields import UNITS_OF_SHAPE, FieldNames, fold, kind_of, listed, shown
+from stages.tokenize.readers.parts import BadRecord
+from stages.tokenize.readers.records import REASONING, Dialogue
+from stages.tokenize.readers.settings import UNREAD
+
+LONG_TEXT = 80  # characters
+# Where one of these is not read, it is missed however short it is.
+_CONTENT_FIELDS = frozenset(
+    "input context history system system_prompt tools functions reasoning thinking response output completion "
+    "image images audio audios video videos".split()
+)
+
+
+def read_example(row: dict[str, Any] | list[Any], names: FieldNames) -> Dialogue:
+    turns = Turns()
+    if isinstance(row, list):
+        turns.add_all(row)
+        return Dialogue(turns.messages, untrained=frozenset(turns.untrained), notes=frozenset(turns.notes))
+    values = {part: row[key] for part, key in names.items()}
+    prompt_turns, is_instruction = _add_turns(turns, row, names, values)
+    if "response" not in names and field_names.is_preference(row) and not _is_answered(turns):
+        raise BadRecord(field_names.preference_advice(row))
+    shift = _add_system(turns, values.pop("system", None), names)
+    arguments = _template_arguments(values, names)
+    if as_number(values.pop("label", None)) == 0:
+        turns.notes.add("label")
+    if as_number(values.pop("weight", None)) not in (None, 1):
+        turns.notes.add("weight")
+    tools = read_tools(values.pop("tools"), names["tools"]) if "tools" in values else None
+    values.pop("id", None)
+    unread = (row.keys() - names.values()) | {names[part] for part in values}
+    turns.notes.update(UNREAD + key for key in unread if _is_missed(key, row[key], turns, "response" in names))
+    return Dialogue(
+        turns.messages,
+        tools,
+        arguments,
+        frozenset(index + shift for index in turns.untrained),
+        prompt_turns and prompt_turns + shift,
+        is_instruction,
+        frozenset(turns.notes),
+    )
+
+
+def _is_answered(turns: Turns) -> bool:
+    return bool(turns.messages) and turns.messages[-1]["role"] == "assistant"
+
+
+def _as_turns(value: Any) -> list[Any] | None:
+    """The turns that a prompt or a response holds, or None if it is no turn or list of turns."""
+    items = as_list(value, "a list of turns") if isinstance(value, dict | list) else []
+    return items if items and all(is_turn(as_object(item)) for item in items) else None
+
+
+def _add_turns(turns: Turns, row: dict[str, Any], names: FieldNames, values: dict[str, Any]) -> tuple[int, bool]:
+    """Takes what it reads out of `values`. Returns `Dialogue.prompt_turns` and `Dialogue.is_instruction`."""
+
+    def text_of(part: str) -> str:
+        value = values.pop(part, None)
+        if not isinstance(value, str | None):
+            raise BadRecord(f"{shown(names[part])} is {kind_of(value)}, not a string. Fields found: {listed(row)}")
+        return value or ""
+
+    response = values.get("response")
+    if not isinstance(values.get("prompt"), str) or _as_turns(decoded(values["prompt"])):
+        # Beside a prompt that is plain text, a response that looks like JSON is plain text too.
+        for part in ("prompt", "response") if "messages" not in names else ("prompt",):
+            if part in values and _as_turns(decoded(values[part])):
+                values[part] = decoded(values[part])
+        response = values.get("response")
+    answer, whole = _as_turns(response), Turns()
+    whole.add_all(answer or [])
+    if answer and whole.messages[0]["role"] in ("user", "system", "developer"):
+        del values["response"]
+        turns.add_all(answer)
+        return 0, False
+
+    is_text = "prompt" in names and "messages" not in names and _as_turns(values["prompt"]) is None
+    if "messages" in names:
+        listing = values.pop("messages")
+        if isinstance(decoded(listing), str) and listing.strip():
+            hint = f"For plain text use {UNITS_OF_SHAPE['text']}"
+            raise BadRecord(f"{shown(names['messages'])} is a string, not a list of turns. {hint}")
+        turns.add_all(as_list(listing, shown(names["messages"])))
+    elif "prompt" not in names:
+        raise BadRecord(
+            f"{shown(names['response'])} is no whole dialogue, and there is no prompt. Fields found: {listed(row)}. "
+            'Add `prompt = "NAME"` to `fields`'
+        )
+    if "history" in values:
+        _add_history(turns, as_list(values.pop("history"), shown(names["history"])))
+    if "prompt" in names and (asked := _as_turns(values["prompt"])):
+        del values["prompt"]
+        turns.add_all(asked)
+    elif "prompt" in names:
+        passages = ["input", "context"] if isinstance(values.get("context"), str) else ["input"]
+        turns.add_text("user", "\n\n".join([text_of("prompt"), *dict.fromkeys(filter(None, map(text_of, passages)))]))
+    if "response" not in names:
+        return 0, False
+
+    prompt_turns = 0 if is_text else len(turns.messages)
+    if answer:
+        del values["response"]
+        turns.add_all(answer)
+    else:
+        turns.add_text("assistant", text_of("response"))
+    last = turns.messages[-1]
+    if isinstance(values.get("reasoning"), str) and values["reasoning"].strip() and REASONING not in last:
+        last[REASONING] = values.pop("reasoning")
+    return prompt_turns, is_text and not answer
+
+
+def _add_history(turns: Turns, history: list[Any]) -> None:
+    """Alpaca's pairs of a question and its answer, or turns."""
+    for item in history:
+        if isinstance(item, list) and len(item) != 2:
+            raise BadRecord("an item of `history` is no pair of a question and its answer")
+    turns.add_all([turn for item in history for turn in (item if isinstance(item, list) else [item])])
+
+
+def _add_system(turns: Turns, value: Any, names: FieldNames) -> int:
+    """Returns the number of turns put in front."""
+    if is_blank(value):
+        return 0
+    system = Turns()
+    try:
+        system.add_all([{"role": "system", "content": value.get("content", value) if is_turn(value) else value}])
+    except BadRecord:
+        raise BadRecord(f"{shown(names['system'])} is {kind_of(value)}, not a string or text parts") from None
+    if turns.messages and turns.messages[0]["role"] in ("system", "developer"):
+        if turns.messages[0]["content"].strip() != system.messages[0]["content"].strip():
+            turns.notes.add(UNREAD + names["system"])
+        return 0
+    turns.messages[:0] = system.messages if turns.messages else []
+    return 1
+
+
+def _template_arguments(values: dict[str, Any], names: FieldNames) -> dict[str, Any] | None:
+    arguments = decoded(values.pop("template_args", None)) or {}
+    if not isinstance(arguments, dict):
+        raise BadRecord(f"{shown(names['template_args'])} is {kind_of(arguments)}, not an object")
+    if isinstance(values.get("documents"), list) and values["documents"]:  # transformers' passages for retrieval
+        arguments = arguments | {"documents": values.pop("documents")}
+    return {name: value for name, value in arguments.items() if value is not None} or None
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+
+
+def is_long_text(text: str) -> bool:
+    """Hashes, paths and URLs are not."""
+    return len(text) >= LONG_TEXT and (" " in text or not text.isascii())
+
+
+def _is_missed(key: str, value: Any, turns: Turns, has_response: bool) -> bool:
+    """Whether a field that is not read holds text that the dialogue lacks."""
+    if has_response and fold(key) == "rejected":
+        return False
+    always = fold(key) in _CONTENT_FIELDS
+    texts = [text.strip() for text in strings_in(value) if always or is_long_text(text)]
+    said = [content for message in turns.messages if (content := message["content"].strip())] if texts else []
+    # Many sets repeat the first turn under another name, or the whole example as formatted text.
+    return any(
+        not any(text in content for content in said)
+        and not (len(said) > 1 and said[-1] in text and _quotes(text, said))
+        for text in texts
+        if text
+    )
+
+
+def _quotes(text: str, said: list[str]) -> bool:
+    return all(paragraph in text for content in said for paragraph in content.split("\n\n"))
