@@ -49,7 +49,10 @@ class BaseArm(ABC):
             self.vocab_size = max(self.vocab_size, vocabulary.size)
             self.pad_id = (vocabulary.eos or 0) if vocabulary.pad is None else vocabulary.pad
 
-        self._tokens = TokenReader({name: shards_of(locked.artifacts.tokens(name)) for name in self.licenses})
+    @cached_property
+    def _tokens(self) -> TokenReader:
+        names = self.locked.declared.arm.source_names
+        return TokenReader({name: shards_of(self.locked.artifacts.tokens(name)) for name in names})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reopen, (str(self.locked.project.root), self.name, self.digest)
@@ -144,5 +147,5 @@ def reopen(root: str, name: str, digest: str) -> BaseArm:
             f"Arm `{name}` has changed since it was opened: its digest was {digest[:12]}, and is now {found[:12]}.\n"
             "Restore its recipe and lock, or open it again to read the new data."
         )
-    locked = open_locked(project, name)
+    locked = open_locked(project, name, for_rows=True)
     return rows_class(locked)(locked)

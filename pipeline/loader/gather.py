@@ -62,13 +62,13 @@ def packed_batch(windows: Windows, rows: np.ndarray, width: int, pad: int, hf: b
     lay_ramps(np.zeros(len(rows), np.int64), 1, lengths, slots, 0, batch["position_ids"].reshape(-1))
     lay_ramps(np.arange(len(rows)) - first_in_row + 1, 0, lengths, slots, 0, batch["segment_ids"].reshape(-1))
     if hf:
-        batch["attention_mask"] = _additive_mask(batch.pop("segment_ids"))
+        batch["attention_mask"] = additive_mask(batch.pop("segment_ids"))
     else:
         lay_ramps(np.ascontiguousarray(windows.entries), 0, lengths, slots, 0, batch["source"].reshape(-1))
     return batch
 
 
-def _additive_mask(segments: np.ndarray) -> np.ndarray:
+def additive_mask(segments: np.ndarray) -> np.ndarray:
     """float32[rows, 1, width, width], which keeps attention within each window.
 
     transformers can also find windows from `position_ids`, but only in some models, and not while it keeps a cache.

@@ -5,38 +5,15 @@ A *stretch* is `counts[s]` values that go to `out[slots[s]:]`. Slots ascend, and
 Files may be overwritten while they are mapped, so a kernel checks each index that came from one before it follows it.
 """
 
-import mmap
-from collections.abc import Callable
-from typing import Any
-
 import numba
 import numpy as np
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
+from stages.native.addresses import pointer, request_pages
 from stages.native.jit import inline, kernel, memcpy, prefetch
 
 u64 = np.uint64
 _AHEAD = 8  # stretches
 _CACHE_LINE_BYTES = 64
-
-
-def _pointer_to(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
-
-    return types.voidptr(address), generate
-
-
-pointer: Callable[[Any], Any] = intrinsic(_pointer_to)
-_madvise: Any = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
-
-
-@inline
-def request_pages(address: int, size: int) -> None:
-    """Start reading these bytes from the disk, and do not wait for them."""
-    into_page = address % mmap.PAGESIZE
-    _madvise(address - into_page, into_page + size, np.intc(mmap.MADV_WILLNEED))
 
 
 @inline

@@ -18,7 +18,7 @@ def open_arm(name: str, root: str | os.PathLike[str] | None = None) -> Any:
     The recipe's `draw` decides the arm's class: a stream has `batch(step, size=32)` in place of `batches`.
     Raises `MismatchError` if its recipe or artifacts do not match its lock, and `InputError` if it is not prepared.
     """
-    return load_arm(open_locked(Project.find(root), name))
+    return load_arm(open_locked(Project.find(root), name, for_rows=True))
 
 
 def load_arm(locked: LockedArm) -> BaseArm:

@@ -14,6 +14,7 @@ from pipeline.loader.kernels import all_fit, find_stretches, hide_unsupervised, 
 from pipeline.loader.page_cache import DiskWatch
 from pipeline.loader.sequence import UNSCORED
 from stages.errors import MismatchError
+from stages.native.addresses import address_of
 from stages.store.shards import Shard
 
 _MOST_FILES = 30_000  # Linux allows a process some 65,000 maps
@@ -32,10 +33,6 @@ def load_checked(load: Callable[[], np.ndarray], length: int, folder: Path) -> n
     except FileNotFoundError as error:
         changed = error.filename
     raise overwritten(changed)
-
-
-def address_of(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
 
 
 class _Mapped:

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from pipeline.kinds.maps.row_kernels import locate_windows
 from pipeline.loader.arguments import RangeError, place_among
 from pipeline.loader.page_cache import DiskWatch
-from pipeline.loader.tokens import address_of, load_checked, overwritten
+from pipeline.loader.tokens import load_checked, overwritten
 from pipeline.project.locked_arm import LockedArm
 from stages.epochs.crop import NO_CROP, pass_seed
 from stages.epochs.requests import EntryRequest
+from stages.native.addresses import address_of
 from stages.native.primitives import WRAP, G
 
 # What the kernel needs of a mix entry. A window's salt is `salt + epoch * epoch_salt + pass * pass_salt`.

@@ -3,8 +3,8 @@
 import numba
 import numpy as np
 
-from pipeline.loader.kernels import pointer, request_pages
 from stages.epochs.kernels import cropped
+from stages.native.addresses import pointer, request_pages
 from stages.native.jit import kernel
 from stages.windows.kernels import size_of, start_of
 
