@@ -200,5 +200,5 @@ class DigestCache:
                 known = {path: it for path, it in known.items() if not path.startswith(ours) or os.path.exists(path)}
             with contextlib.suppress(OSError, UnicodeError):
                 if known != stored:
-                    replace_file(file, msgspec.json.encode(known))
+                    replace_file(file, msgspec.json.encode(known, order="sorted"))  # `late_checks` searches it
             self._learned = {}
