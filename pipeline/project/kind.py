@@ -39,6 +39,7 @@ class EntryUse(msgspec.Struct, kw_only=True):
 class ArmKind(ABC):
     ROWS: ClassVar[str]  # `module:class` of its `pipeline.loader.base.BaseArm`
     LOOKUPS: ClassVar[str]  # `module:class` of its `pipeline.inspect.lookups.Lookups`
+    CHECKS_SHARDS_LATE: ClassVar[bool] = False  # whether its rows check each shard when they first read it
 
     def __init__(self, declared: Declared) -> None:
         self.declared = declared

@@ -11,6 +11,7 @@ from pipeline.project.drift import LockMismatchError, check_artifacts, lock_edit
 from pipeline.project.folder import Project
 from pipeline.project.inputs import read_input_list
 from pipeline.project.kind import ArmKind, kind_of
+from pipeline.project.late_checks import without_shards
 from pipeline.project.lock import Lock, read_lock
 from pipeline.project.sharing import register
 from pipeline.recipe.declared import Declared
@@ -62,12 +63,17 @@ def require_lock(project: Project, arm: str) -> Lock:
     return lock
 
 
-def open_locked(project: Project, name: str, observer: Observer = SILENT) -> LockedArm:
+def open_locked(project: Project, name: str, observer: Observer = SILENT, *, for_rows: bool = False) -> LockedArm:
+    """With `for_rows`, the caller reads shards only through the arm's rows, which may then check them late."""
     declared = project.recipe.declare(name)
     lock = require_lock(project, name)
     if changes := recipe_changes(lock, declared):
         raise LockMismatchError(name, changes)
     register(project)
+    if for_rows and kind_of(declared).CHECKS_SHARDS_LATE:
+        found = without_shards(project, lock)
+        if found and not lock_edits(lock, declared, found):  # or else the full check says what is wrong
+            return LockedArm(project, declared, lock, found)
     digests = DigestCache(project.store, observer=observer)
     artifacts, findings = check_artifacts(project, lock, digests)
     digests.save()

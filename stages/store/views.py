@@ -22,6 +22,7 @@ from stages.store.manifests import (
     WindowsManifest,
 )
 from stages.store.pins import Pin
+from stages.store.shard_list import ShardList
 
 if TYPE_CHECKING:
     import numpy as np
@@ -61,7 +62,8 @@ class Tokens(Artifact[TokensManifest]):
 
     def shard_sizes(self) -> list[int]:
         """In tokens."""
-        return [shard.counts["tokens"] for shard in self.manifest.shards]
+        shards = self.manifest.shards
+        return shards.sizes if isinstance(shards, ShardList) else [shard.counts["tokens"] for shard in shards]
 
     def files(self) -> dict[Path, Pin]:
         pins: dict[Path, Pin] = {}
