@@ -1,8 +1,8 @@
-"""What stands in for windows and maps in a stream arm: each input file's kept sequences, end to end.
+"""What stands in for the window index in stream and chunk arms: a source's kept sequences, end to end.
 
 Nothing is copied. `starts.npy` has the first token, in the source, of each run of kept documents, and no run crosses a
 token shard. `offsets.npy` has where each run starts when all are laid end to end, and where the last ends. The
-manifest cuts that line into the shards that draws pick from, and those that the holdout is read from.
+held-out runs come last. The manifest says where each input file's runs lie, since a stream draws by file.
 """
 
 from collections import Counter
@@ -19,10 +19,22 @@ from stages.store.shards import Shard, shards_of
 from stages.store.views import Streams, Tiers, Tokens
 from stages.tiers.settings import VALIDATION
 
+_NO_RUNS = Ranges(np.empty(0, np.int64), np.empty(0, np.int64))
+
 
 class StreamsRequest(Record, frozen=True, kw_only=True):
-    min_tokens: int  # a shorter shard offers no offset
+    min_tokens: int  # a file that keeps fewer is left out
     max_tier: int | None = None  # None for a source that is only evaluated
+
+
+def _kept(shard: Shard, keep: np.ndarray) -> tuple[Ranges, list[tuple[int, int]]]:
+    """The runs of the documents that `keep` marks, and their tokens by input file."""
+    count, first, size = np.count_nonzero(keep), shard.first_token, shard.counts["tokens"]
+    if count in (0, len(keep)) and not shard.shared:  # all or nothing, which needs none of the shard's files
+        whole = Ranges(np.array([first]), np.array([first + size])) if count and size else _NO_RUNS
+        return whole, [(shard.first_input, size if count else 0)]
+    bounds = shard.offsets()[shard.document_bounds()].astype(np.int64) + first
+    return Ranges.where(keep, bounds), shard.sum_by_part(np.diff(bounds) * keep)
 
 
 @dataclass
@@ -40,7 +52,7 @@ class JoinStreams(Stage[StreamsManifest]):
     def build(self, work: Work) -> StreamsManifest:
         tiers, max_tier = self.tiers.by_document(), self.request.max_tier
         shards = shards_of(self.tokens)
-        runs = [Ranges(np.empty(0, np.int64), np.empty(0, np.int64))]
+        runs = [_NO_RUNS]
         length = 0
 
         def lay_out(keep: np.ndarray, shards: list[Shard]) -> list[StreamShard]:
@@ -48,9 +60,9 @@ class JoinStreams(Stage[StreamsManifest]):
             nonlocal length
             by_input: Counter[int] = Counter()
             for shard in shards:
-                bounds = shard.offsets()[shard.document_bounds()].astype(np.int64) + shard.first_token
-                runs.append(Ranges.where(keep[shard.document_range], bounds))
-                for input, tokens in shard.sum_by_part(np.diff(bounds) * keep[shard.document_range]):
+                ranges, sizes = _kept(shard, keep[shard.document_range])
+                runs.append(ranges)
+                for input, tokens in sizes:
                     by_input[input] += tokens
             files = []
             for input, tokens in by_input.items():

@@ -129,4 +129,4 @@ def test_a_changed_list_is_drift_and_the_arm_rebuilds(built, tmp_path):
     cli(root, "clean")
     assert "nothing to build" in cli(root, "prepare", "changed").out
     (root / "lists/takedown.txt").write_text("doc-1-1\n")
-    assert "input changed" in cli(root, "prepare", "changed", status=1).err
+    assert "lists/takedown.txt has other content" in cli(root, "prepare", "changed", status=1).err

@@ -121,6 +121,7 @@ class ChunksNode(Node):
 class Kind(ArmKind):
     ROWS = "pipeline.kinds.chunks.rows:ChunkArm"
     LOOKUPS = "pipeline.kinds.chunks.lookups:ChunkLookups"
+    CHECKS_SHARDS_LATE = True
 
     def wanted_nodes(self) -> list[Node]:
         return [

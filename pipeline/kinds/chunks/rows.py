@@ -8,6 +8,7 @@ from pipeline.kinds.chunks.batches import ChunkBatches, plain_batch
 from pipeline.loader.base import FiniteArm
 from pipeline.loader.page_cache import DiskWatch
 from pipeline.loader.sequence import Batch
+from pipeline.project.late_checks import LateChecks
 from pipeline.project.locked_arm import LockedArm
 from stages.streams.chunks.reader import ChunkReader, RowContents
 from stages.streams.chunks.reader_kernels import OPENS, PADDING, UNSUPERVISED
@@ -27,7 +28,9 @@ class ChunkArm(FiniteArm[ChunkBatches]):
     def reader(self) -> ChunkReader:
         artifacts = self.locked.artifacts
         sources = [(artifacts.tokens(name), artifacts.streams(name)) for name in self.locked.declared.arm.source_names]
-        return ChunkReader(artifacts.chunks, sources, is_cold=DiskWatch().is_cold)
+        return ChunkReader(
+            artifacts.chunks, sources, LateChecks(self.locked.project, self.name).check, DiskWatch().is_cold
+        )
 
     def read(self, rows: np.ndarray, *, openings: bool) -> RowContents:
         """Every training batch is made from what this gives."""

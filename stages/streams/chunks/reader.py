@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stages.errors import MismatchError
+from stages.native.addresses import address_of
 from stages.store import npy
 from stages.store.pins import Pin
 from stages.store.shards import MASK, OFFSETS, TOKENS
 from stages.store.views import Chunks, Streams, Tokens
-from stages.streams.addresses import address_of
 from stages.streams.chunks import reader_kernels as kernels
 from stages.streams.chunks.order import ChunkOrder
 from stages.streams.chunks.reader_kernels import ADDRESS, COUNT, OFFSET, PADDING, ROW, SHARD
@@ -129,6 +129,10 @@ class ChunkReader:
         while True:
             pieces = np.empty((room, 5), np.int64)
             count = kernels.find_pieces(sources, starts, lengths, self._sources, self._shard_starts, pieces)
+            if count < 0:
+                raise MismatchError(
+                    "The arm's artifacts have changed since it was opened.\nRun `pipeline prepare` again."
+                )
             if count <= room:
                 return pieces[:count]
             room = count

@@ -2,13 +2,15 @@
 
 A *piece* is a stretch of a row that lies in one run of kept tokens, and so in one shard. `pieces` is int64[pieces, 5].
 Shards and tokens are numbered through all sources. `files` is int64[shards, 3], as `reader._MappedFiles` fills it.
+
+Files may be overwritten while they are mapped, so a kernel checks each index that came from one before it follows it.
 """
 
 import numba
 import numpy as np
 
+from stages.native.addresses import pointer, request_pages
 from stages.native.jit import inline, kernel
-from stages.streams.addresses import pointer, request
 
 OPENS, UNSUPERVISED, PADDING = 1, 2, 4  # the bits of a token's flags
 
@@ -46,7 +48,7 @@ def find_pieces(
     pieces: np.ndarray,
 ) -> int:
     """Row `r` has `lengths[r]` tokens from `starts[r]` on in source `numbers[r]`. Gives how many pieces there are,
-    and stores as many as `pieces` has room for."""
+    and stores as many as `pieces` has room for. Gives -1 if the runs make no sense."""
     found = 0
     for row in range(len(starts)):
         source, at, column = sources[numbers[row]], starts[row], 0
@@ -54,10 +56,14 @@ def find_pieces(
         run_bounds = numba.carray(pointer(source[RUN_BOUNDS]), source[RUNS] + 1, np.int64)
         run = _last_up_to(run_bounds, at)
         while column < lengths[row]:
+            if run >= len(run_starts) or run_bounds[run + 1] <= at:
+                return -1
             count = min(lengths[row] - column, run_bounds[run + 1] - at)
             if found < len(pieces):
                 token, piece = source[FIRST_TOKEN] + run_starts[run] + at - run_bounds[run], pieces[found]
                 shard = _last_up_to(shard_starts, token)
+                if token < 0 or shard + 1 == len(shard_starts) or token + count > shard_starts[shard + 1]:
+                    return -1
                 piece[ROW], piece[COLUMN], piece[COUNT] = row, column, count
                 piece[SHARD], piece[OFFSET] = shard, token - shard_starts[shard]
             found, column, at, run = found + 1, column + count, at + count, run + 1
@@ -79,7 +85,7 @@ def copy_tokens(pieces: np.ndarray, files: np.ndarray, cold: bool, out: np.ndarr
     """`out` is uint32[rows, context + 1]. With `cold`, the disk is first asked for all the pages at once."""
     for piece in pieces[: len(pieces) if cold else 0]:
         file = files[piece[SHARD]]
-        request(file[ADDRESS] + piece[OFFSET] * file[WIDTH], piece[COUNT] * file[WIDTH])
+        request_pages(file[ADDRESS] + piece[OFFSET] * file[WIDTH], piece[COUNT] * file[WIDTH])
     for piece in pieces:
         file, to = files[piece[SHARD]], out[piece[ROW], piece[COLUMN] :]
         first = pointer(file[ADDRESS] + piece[OFFSET] * file[WIDTH])
@@ -95,7 +101,7 @@ def flag_openings(pieces: np.ndarray, files: np.ndarray, flags: np.ndarray) -> N
     for piece in pieces:
         offsets = numba.carray(pointer(files[piece[SHARD], ADDRESS]), files[piece[SHARD], LENGTH], np.int64)
         sequence = _last_up_to(offsets, piece[OFFSET])
-        while offsets[sequence] < piece[OFFSET] + piece[COUNT]:  # the last offset is the shard's end, and stops it
+        while sequence < len(offsets) and offsets[sequence] < piece[OFFSET] + piece[COUNT]:
             if offsets[sequence] >= piece[OFFSET]:
                 flags[piece[ROW], piece[COLUMN] + offsets[sequence] - piece[OFFSET]] |= OPENS
             sequence += 1
