@@ -23,6 +23,10 @@ def init(
     folder: Annotated[
         Path | None, typer.Argument(metavar="DIR", help="The project's folder. Default: this one.")
     ] = None,
+    text: Annotated[
+        list[str] | None, _text("--text", "[NAME=]GLOB", "Whole documents or source code, joined and cut into rows.")
+    ] = None,
+    context: Annotated[int | None, _text("--context", "N", "Targets in a row of `--text`. Default: 2048.")] = None,
     web: Annotated[list[str] | None, _text("--web", "GLOB", "Plain text: a quoted glob, a file or a folder.")] = None,
     chat: Annotated[list[str] | None, _text("--chat", "GLOB", "Dialogues, with every turn trained on.")] = None,
     instruct: Annotated[
@@ -64,6 +68,8 @@ def init(
     request = Request(
         root=folder or root or global_root.get() or Path(),
         globs={role: globs for role, globs in (("web", web), ("chat", chat), ("instruct", instruct)) if globs},
+        text=text or (),
+        context=context,
         licence={key: value for key, value in licence.items() if value},
         assignments=assignments or (),
         tokenizer=tokenizer,

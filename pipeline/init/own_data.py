@@ -13,6 +13,7 @@ from pipeline.init.new_files import refuse_existing
 from pipeline.init.registry_and_mix import Mix, read_mix, read_registry, shard_lengths
 from pipeline.init.request import Request
 from pipeline.init.sniff_format import Role, SourceDraft, sniff
+from pipeline.init.text import plan_chunks, text_drafts, warn_of_code
 from pipeline.init.toml_writing import table
 from pipeline.init.unigram import bytes_to_train, train_nearest
 from pipeline.init.user_globs import folder_as_glob, rebase
@@ -116,11 +117,14 @@ def _recipe(
     return "\n".join(blocks)
 
 
-def _drafts(request: Request, mix: Mix | None) -> list[SourceDraft]:
+def _drafts(request: Request, mix: Mix | None, observer: Observer) -> list[SourceDraft]:
     if mix:
         return mix.drafts
     if request.registry:
         return read_registry(request.registry, request.datasets, request.licence)
+    if request.text:
+        return text_drafts(request.text, request.licence, observer)
+    warn_of_code(request.globs.get("web", []), observer)
     here = Path.cwd()
     return [
         SourceDraft(
@@ -133,7 +137,7 @@ def _drafts(request: Request, mix: Mix | None) -> list[SourceDraft]:
 def own_project(request: Request, ask: Ask | None, scratch: Path, observer: Observer) -> dict[str, bytes]:
     """The new project's files by path, with the recipe last."""
     mix = read_mix(request.mix, request.licence) if request.mix else None
-    drafts = _drafts(request, mix)
+    drafts = _drafts(request, mix, observer)
     _apply_options(request, drafts, ask)
     tokenizers = [from_path_or_hub(request.tokenizer, request.eos)] if request.tokenizer else []
     if mix:
@@ -144,11 +148,14 @@ def own_project(request: Request, ask: Ask | None, scratch: Path, observer: Obse
         way_out = "Use it with `--tokenizer`, or move it away."
         refuse_existing(request.root, [f"{FOLDER}/{name}.model" for name in untrained], way_out)
         # Paragraphs suit the standard context, and would leave the longer rows of examples mostly empty.
-        text_unit = "document" if request.registry or "instruct" in request.globs else "paragraph"
+        text_unit = "document" if request.registry or request.text or "instruct" in request.globs else "paragraph"
         excerpts = {draft.name: _survey(draft, text_unit, observer) for draft in drafts}
         surveyed = [(draft.source, excerpts[draft.name]) for draft in drafts]
         tokenizers = tokenizers or _train(training_lines(surveyed, _SAMPLE_BYTES), untrained, scratch, observer)
-        plan = plan_arms(drafts, excerpts, tokenizers, observer, with_full=not untrained)
+        if request.text:
+            plan = plan_chunks(drafts, excerpts, tokenizers[0], request.context, observer)
+        else:
+            plan = plan_arms(drafts, excerpts, tokenizers, observer, with_full=not untrained)
         size = sum(sizing.training_bytes(*pair) for pair in surveyed)
 
     recipe = _recipe(request.root, drafts, tokenizers, plan, tiny=size < _TINY_BELOW_BYTES).encode()

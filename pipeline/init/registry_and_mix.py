@@ -15,7 +15,8 @@ from pipeline.recipe.globs import AbsentError, match
 from pipeline.recipe.rules import check_licence
 from pipeline.recipe.schema import LICENCE_KEYS
 from stages.errors import InputError, nearest
-from stages.files.lfs import refuse_lfs_pointer
+from stages.tokenize.raw.files import count_tokens
+from stages.tokenize.request import ShardRequest
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -133,15 +134,14 @@ def shard_lengths(drafts: Sequence[SourceDraft]) -> dict[str, int]:
     """The number of tokens in each shard, by path."""
     lengths: dict[str, int] = {}
     for draft in drafts:
+        request = ShardRequest(read=draft.source.read_settings, dtype=draft.source.dtype)
         for file in (file for glob in draft.values["files"] for file in match(glob, draft.base).values()):
-            absolute, size = os.path.abspath(file), file.stat().st_size
+            absolute = os.path.abspath(file)
             if absolute in lengths:
                 raise InputError(
                     f"The shard {absolute} is matched twice, which would double its weight.\nList it once."
                 )
-            refuse_lfs_pointer(file, absolute)
-            if size % 2 or size < 6:
-                cause = "has an odd size, so it is no file of uint16 tokens" if size % 2 else "is too short for a row"
-                raise InputError(f"{absolute} ({size:,} bytes) {cause}.\nWrite it again, or take it out of the mix.")
-            lengths[absolute] = size // 2
+            lengths[absolute] = count_tokens(file, absolute, request)
+            if lengths[absolute] < 3:
+                raise InputError(f"{absolute} is too short for a row.\nWrite it again, or take it out of the mix.")
     return lengths

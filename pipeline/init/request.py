@@ -10,14 +10,16 @@ from pipeline.recipe.schema import LICENCE_KEYS
 from stages.errors import InputError, nearest
 from stages.tokenize.readers.settings import ReadSettings
 
-_SETTABLE = (*ReadSettings.__struct_fields__, "template", "date", *LICENCE_KEYS)
-_NOT_TEXT = ("header", "unspace", "max_record_bytes")
+_SETTABLE = (*ReadSettings.__struct_fields__, "template", "date", "dtype", "eos_id", *LICENCE_KEYS)
+_NOT_TEXT = ("eos_id", "header", "unspace", "max_record_bytes")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     root: Path
     globs: dict[str, list[str]] = field(default_factory=dict)  # by flag: web, chat, instruct
+    text: Sequence[str] = ()  # each `[NAME=]GLOB`
+    context: int | None = None
     licence: dict[str, str] = field(default_factory=dict)
     assignments: Sequence[str] = ()
     tokenizer: str | None = None
@@ -28,7 +30,7 @@ class Request:
 
     @property
     def is_sample(self) -> bool:
-        return not (self.globs or self.registry or self.mix)
+        return not (self.globs or self.text or self.registry or self.mix)
 
     def check(self) -> None:
         if self.root.exists() and not self.root.is_dir():
@@ -38,6 +40,10 @@ class Request:
             )
         if sum(map(bool, (self.globs, self.registry, self.mix))) > 1:
             raise InputError("Give only one of `--registry`, `--mix`, and files (`--web`, `--chat`, `--instruct`).")
+        if self.text and (self.globs or self.registry or self.mix):
+            raise InputError("`--text` makes an arm of its own kind.\nGive all files with it, or none.")
+        if self.context is not None and not (self.text and 0 < self.context < 1 << 21):
+            raise InputError("`--context` goes with `--text`, and is from 1 to 2,097,151.\nOr set it in the recipe.")
         if self.datasets and not self.registry:
             raise InputError("`--dataset` picks from a registry.\nAdd `--registry FILE`.")
         if self.eos and not self.tokenizer:
@@ -45,7 +51,8 @@ class Request:
         if self.is_sample and (self.licence or self.assignments or self.tokenizer):
             raise InputError(
                 "These options describe data, but none is named.\n"
-                "Add `--web`, `--chat`, `--instruct`, `--registry` or `--mix`, or give no option to get the sample."
+                "Add `--text`, `--web`, `--chat`, `--instruct`, `--registry` or `--mix`, or give no option to get the "
+                "sample."
             )
 
     def settings(self, sources: Sequence[str]) -> dict[str, dict[str, Any]]:

@@ -14,6 +14,7 @@ from pipeline.inspect.answers import Origin, Stretch
 from pipeline.project.locked_arm import LockedArm
 from stages.store.shards import Shard, shards_of
 from stages.tiers.settings import EXCLUDED, PROBE, VALIDATION
+from stages.tokenize import raw
 
 if TYPE_CHECKING:
     from stages.tokenize.encoders.base import Encoder
@@ -80,11 +81,17 @@ class SourceDocuments:
         start, end = found.offsets[ends[row - 1] if row else 0], found.offsets[ends[row]]
         return found.shard.first_token + int(start), found.shard.first_token + int(end)
 
+    @property
+    def has_ids(self) -> bool:
+        """Plain files of uint16 have no documents to name."""
+        revision = self.arm.artifacts.tokens(self.source).manifest.revision
+        return self.settings.unit != "tokens" or revision >= raw.REVISION
+
     def origin(self, document: int) -> Origin:
         found = self._with_document(document)
         input, record = found.shard.origin(document)
         file, tier = self.file_names[input], int(self._tiers[document])
-        if self.settings.unit == "tokens":
+        if not self.has_ids:
             return Origin(source=self.source, file=file, record=None, id=None, tier=tier)
         row, table = document - found.shard.first_document, found.documents
         name = found.ids[table["id_end"][row - 1] if row else 0 : table["id_end"][row]]

@@ -53,7 +53,7 @@ def _search(
         if text is not None:
             assert documents.encoder is not None
             phrase = Phrase.of(text, documents.encoder, in_lines=unit in ("paragraph", "turn"))
-        for shard in source.shards if phrase or unit != "tokens" else ():
+        for shard in source.shards if phrase or source.has_ids else ():
             rows, ends = phrase.search(shard) if phrase else (with_id(shard, wanted_id or ""), None)
             count += len(rows)
             for at, row in enumerate(rows[: limit - len(matches)].tolist()):
@@ -100,7 +100,7 @@ def find(
         raise InputError("Give either `--id ID` or `--text PHRASE`.")
     if text is not None and documents.encoder is None:
         raise InputError(f"`{arm.name}` has no tokenizer, so its tokens spell no text.\nName one in the recipe.")
-    if text is None and all(source.unit == "tokens" for source in declared.sources.values()):
+    if text is None and not any(documents.of(name).has_ids for name in declared.sources):
         raise InputError(f"`{arm.name}` has only raw tokens, which have no ids.\nSearch with `--text PHRASE`.")
     batching = lookups.batching(declared, batch_size, layout)
     with observer.task("searching", "tokens") as progress:
