@@ -6,12 +6,15 @@ import json
 import pickle
 import shutil
 import struct
+from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xxhash
 import zstandard
 
 import pipeline
@@ -112,6 +115,19 @@ def test_each_format_gives_its_documents_and_the_same_rows(tmp_path, monkeypatch
     cli(tmp_path, "verify")
 
 
+@pytest.mark.parametrize("name", ["uint32", "llm.c", "megatron", "parquet"])
+def test_a_chunk_arm_packs_their_documents(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(raw, "PART_TOKENS", 200)
+    rows, files, keys = FORMATS[name]
+    cli(project(tmp_path, files, keys, draw='draw = "chunks"', entry="passes = 1"), "prepare", "arm")
+    batches = pipeline.open_arm("arm", tmp_path).batches(1, layout="packed")
+    served = [pair for one in batches for pair in zip(one["input_ids"].flat, one["targets"].flat, strict=True)]
+    assert all((token == EOS) == (target == -100) for token, target in served)
+    assert len(served) >= len(flat(rows, int)) - 9
+    within = Counter(pair for row in rows for pair in pairwise(row))
+    assert not Counter(pair for pair in served if pair[0] != EOS) - within
+
+
 def test_a_document_longer_than_a_part_is_cut_and_loses_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(raw, "PART_TOKENS", 100)
     rows = [[7, EOS], [*range(1000, 1249), EOS], [9, 9]]
@@ -126,6 +142,23 @@ def test_marked_documents_can_be_held_out_and_deduplicated_across_widths(tmp_pat
     assert (tiers == 255).sum() >= 5 and (tiers[40:49] >= 254).all() and (tiers[49:] != 254).all()
 
 
+def test_show_and_find_name_marked_documents(tmp_path):
+    stored(project(tmp_path, llmc(SMALL), MARKED))
+    row = cli(tmp_path, "show", "arm", "--step", 0, "--batch-size", 1, "--json").json["rows"][0]
+    assert row["id"] == xxhash.xxh3_128_hexdigest(np.array(SMALL[row["record"]], "<u4").tobytes())
+    assert cli(tmp_path, "find", "arm", "--id", row["id"], "--json").json["documents"][0]["record"] == row["record"]
+
+
+def test_init_counts_the_tokens_of_any_format(tmp_path, monkeypatch):
+    monkeypatch.chdir(
+        project(tmp_path, megatron(SMALL) | {"b.bin": llmc(SMALL), "c.bin": flat(SMALL, "<u4").tobytes()})
+    )
+    Path("mix.json").write_text('{"sources": {"ids": {"weight": 1, "files": "data/*.bin"}}}')
+    options = ("--license", "MIT", "--origin", "synthetic", "--set", "dtype=uint32", "--set", f"eos_id={EOS}")
+    assert f"{3 * len(flat(SMALL, int)):,} tokens" in cli("new", "init", "--mix", "mix.json", *options).err
+    assert cli("new", "prepare", "mix", "--json").json["sources"]["ids"]["documents"] == 3 * len(SMALL)
+
+
 def test_padding_is_dropped_and_masks_are_warned_of(tmp_path):
     def padded(rows, pad):
         return [row + [pad] * (31 - len(row)) for row in rows]
@@ -138,14 +171,34 @@ def test_padding_is_dropped_and_masks_are_warned_of(tmp_path):
     assert "`eos_id`" in unmarked and "3 rows" in masks
 
 
+def is_reported(root, change):
+    commands = (["prepare", "arm"], ["verify"], ["status"])
+    told = [cli(root, *command, "--json", status=None).out for command in commands]
+    return all("input changed" in out and change in out for out in told)
+
+
 @pytest.mark.parametrize("glob", ["*", "a.bin"])
 def test_a_megatron_index_is_pinned(tmp_path, glob):
     assert stored(project(tmp_path, megatron(LARGE), glob=glob)) == LARGE
     joined = [LARGE[0] + LARGE[1], *LARGE[2:]]
     (tmp_path / "data/a.idx").write_bytes(megatron(joined)["a.idx"])
-    assert "input changed" in cli(tmp_path, "prepare", "arm", status=1).err
+    assert is_reported(tmp_path, "has other content")
     cli(tmp_path, "prepare", "arm", "--update")
     assert stored(tmp_path) == joined
+    (tmp_path / "data/a.idx").unlink()
+    assert is_reported(tmp_path, "is gone")
+
+
+def test_an_index_that_appears_changes_a_new_lock_but_no_released_one(tmp_path):
+    files = megatron(SMALL, "<u2", 8)
+    old, new = project(tmp_path / "old", files["a.bin"]), project(tmp_path / "new", files["a.bin"], MARKED)
+    for root in (old, new):
+        stored(root)
+        (root / "data/a.idx").write_bytes(files["a.idx"])
+    assert is_reported(new, "is new")
+    shutil.rmtree(old / "artifacts")
+    assert stored(old) == [flat(SMALL, int).tolist()]
+    cli(old, "verify")
 
 
 PLAIN = flat(SMALL, "<u2").tobytes()

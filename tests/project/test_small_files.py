@@ -57,8 +57,12 @@ mix = [{{ source = "web", pool = "P1" }}, {{ source = "code" }}, {{ source = "ta
 [arms.stream]
 draw = "stream"
 mix = [{{ source = "web", weight = 1 }}, {{ source = "code", weight = 1 }}]
+
+[arms.chunks]
+draw = "chunks"
+mix = [{{ source = "web", passes = 2 }}, {{ source = "code", passes = 1 }}, {{ source = "tasks", passes = 1 }}]
 """
-ARMS = ("maps", "stream")
+ARMS = ("maps", "stream", "chunks")
 
 
 def write_files(root):

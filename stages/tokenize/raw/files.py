@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from stages.errors import InputError
 from stages.files.inputs import InputFile, RemoteFile
 from stages.files.lfs import refuse_lfs_pointer
+from stages.store.pins import Pin, stamp_of
 from stages.tokenize import raw
 from stages.tokenize.raw import arrays, megatron, signatures
 from stages.tokenize.raw.parts import RawPart
@@ -60,3 +62,15 @@ class CutTokens:
         else:
             ids = arrays.headerless(file, dtype or "uint16")
         return arrays.cut(file.name, format or dtype or "uint16", ids, ends, self.request.eos_id)
+
+
+def count_tokens(path: Path, name: str, request: ShardRequest) -> int:
+    """In a local file that no lock pins yet. It reads only the header, unless the file is a table."""
+
+    def unpinned(path: Path, name: str) -> InputFile:
+        return InputFile(name, path, Pin(path.stat().st_size, ""), stamp_of(path))
+
+    beside = path.with_suffix(".idx")
+    index = unpinned(beside, beside.name) if path.suffix == ".bin" and beside.is_file() else None
+    cutter = CutTokens(request, index if index and signatures.is_megatron_index(index) else None, raw.REVISION)
+    return sum(int(part.ends[-1]) for part in cutter(unpinned(path, name)))
