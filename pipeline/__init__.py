@@ -9,8 +9,18 @@ if TYPE_CHECKING:
     from pipeline.commands import prepare_arm, verify_arm
     from pipeline.loader.open import open_arm
     from pipeline.loader.receipt import Receipt
+    from pipeline.runs.recorder import Recorder
 
-__all__ = ["InputError", "MismatchError", "PipelineError", "Receipt", "open_arm", "prepare_arm", "verify_arm"]
+__all__ = [
+    "InputError",
+    "MismatchError",
+    "PipelineError",
+    "Receipt",
+    "Recorder",
+    "open_arm",
+    "prepare_arm",
+    "verify_arm",
+]
 
 # Imported on first use, since most commands need no NumPy.
 _LAZY = {
@@ -18,6 +28,7 @@ _LAZY = {
     "verify_arm": "pipeline.commands",
     "open_arm": "pipeline.loader.open",
     "Receipt": "pipeline.loader.receipt",
+    "Recorder": "pipeline.runs.recorder",
 }
 
 

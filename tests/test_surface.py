@@ -20,8 +20,8 @@ COMMANDS = {
     "train": "--steps --batch-size --out --stop-after --branch --set",
     "status": "",
     "plan": "--batch-size --layout",
-    "show": "--step --batch-size --layout --epoch --position --rank --micro",
-    "find": "--id --text --batch-size --layout --limit",
+    "show": "--step --batch-size --layout --epoch --position --rank --micro --run",
+    "find": "--id --text --batch-size --layout --limit --run",
     "diff": "",
     "report": "--out",
     "compare": "--plot",
@@ -169,7 +169,10 @@ def parameters(function):
 
 
 def test_python_names(project):
-    assert pipeline.__all__ == ["InputError", "MismatchError", "PipelineError", "Receipt", "open_arm"]
+    assert (
+        pipeline.__all__
+        == "InputError MismatchError PipelineError Receipt Recorder open_arm prepare_arm verify_arm".split()
+    )
     assert all(getattr(pipeline, name) for name in pipeline.__all__)
     assert parameters(pipeline.open_arm) == ["name", "root=None"]
     cli(project, "prepare", "main")
@@ -199,7 +202,7 @@ def test_stream_methods(every_key):
     assert stream.digest and stream.vocab_size and stream.licenses["raw"]["license"] == "CC0-1.0"
     assert {"input_ids", "targets", "source"} <= stream.batch(0, size=2).keys()
     rows = stream.validation("raw")
-    assert parameters(rows.batches) == ["size"]
+    assert parameters(rows.batches) == ["size", "style=None"]
     assert parameters(rows.head) == ["n"]
     assert (len(rows), rows.targets, len(stream.probe("raw"))) == (2, 64, 0)
     assert rows.characters == rows.bytes

@@ -3,31 +3,32 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.asking import MARGIN, BatchSize, Layout, origin_line, quoted
-from pipeline.cli.options import ArmName, AsJson, Root, open_project
+from pipeline.cli.options import ArmUnlessRun, AsJson, Root
 from pipeline.cli.output import print_json, say
 from pipeline.cli.progress import Display
+from pipeline.cli.runs import AskedRun, open_as_read
 
 if TYPE_CHECKING:
     from pipeline.inspect.answers import Match
 
 
 def find(
-    arm: ArmName,
+    arm: ArmUnlessRun = None,
     wanted_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="A document's id.")] = None,
     text: Annotated[str | None, typer.Option(metavar="PHRASE", help="Text that a document holds.")] = None,
     batch_size: BatchSize = None,
     layout: Layout = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="List at most N documents. All are counted.")] = 20,
+    run: AskedRun = None,
     root: Root = None,
     as_json: AsJson = False,
 ) -> None:
     """Find documents by id or text, with their tier and every step that trains on them."""
     from pipeline.inspect.find import find
-    from pipeline.loader.open import load_arm
-    from pipeline.project.locked_arm import open_locked
 
     display = Display()
-    loaded = load_arm(open_locked(open_project(root), arm, display))
+    loaded, batch_size, layout, _ = open_as_read(arm, run, batch_size, layout, None, root)
+    arm = loaded.name
     found = find(
         loaded, wanted_id=wanted_id, text=text, batch_size=batch_size, layout=layout, limit=limit, observer=display
     )

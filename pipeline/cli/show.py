@@ -3,9 +3,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.asking import MARGIN, BatchSize, Layout, one_line, origin_line, quoted
-from pipeline.cli.options import ArmName, AsJson, Root, open_project
+from pipeline.cli.options import ArmUnlessRun, AsJson, Root
 from pipeline.cli.output import console, print_json, say
-from pipeline.cli.progress import Display
+from pipeline.cli.runs import AskedRun, open_as_read
 from stages.errors import InputError
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def show(
-    arm: ArmName,
+    arm: ArmUnlessRun = None,
     step: Annotated[int | None, typer.Option(metavar="N", help="Show every row of this step, from 0.")] = None,
     batch_size: BatchSize = None,
     layout: Layout = None,
@@ -22,22 +22,21 @@ def show(
     position: Annotated[int | None, typer.Option(metavar="P", help="Show this one window of an epoch.")] = None,
     rank: Annotated[int | None, typer.Option(min=0, metavar="R", help="A stream's rank. Default: 0.")] = None,
     micro: Annotated[int | None, typer.Option(min=0, metavar="M", help="A stream's micro-batch. Default: 0.")] = None,
+    run: AskedRun = None,
     root: Root = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the rows of a step, or one window, with their text and where they come from."""
     from pipeline.inspect.show import describe_step, describe_window
-    from pipeline.loader.open import load_arm
-    from pipeline.project.locked_arm import open_locked
 
-    loaded = load_arm(open_locked(open_project(root), arm, Display()))
+    loaded, batch_size, layout, step = open_as_read(arm, run, batch_size, layout, step, root)
     if step is not None and {epoch, position} == {None}:
         found = describe_step(loaded, step, batch_size, layout, rank=rank, micro=micro)
         (print_json if as_json else _render_step)(found)
     elif position is not None and {step, batch_size, layout, rank, micro} == {None}:
         (print_json if as_json else _render_row)(describe_window(loaded, epoch or 0, position))
     else:
-        raise InputError("Give either `--step N --batch-size B`, or `--epoch E --position P`.")
+        raise InputError("Give either `--step N` with `--batch-size B` or `--run DIR`, or `--epoch E --position P`.")
 
 
 def _render_stretches(stretches: list["Stretch"]) -> None:
