@@ -60,6 +60,7 @@ def packed_batch(contents: RowContents, pad: int, *, hf: bool = False) -> Batch:
 class ChunkBatches(RankBatches):
     """Only full batches: the rows after the last are not served."""
 
+    FULL_ROWS = True
     arm: ServedChunks
 
     def __len__(self) -> int:
