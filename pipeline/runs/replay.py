@@ -3,19 +3,26 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.loader.base import BaseArm
+from pipeline.loader.base import BaseArm, FiniteArm
+from pipeline.loader.feed import SplitFeed
 from pipeline.loader.open import load_arm
-from pipeline.loader.receipt import Receipt
+from pipeline.loader.receipt import ROW_BYTES, Receipt
 from pipeline.observer import SILENT, Observer
 from pipeline.project.folder import Project
 from pipeline.project.locked_arm import open_locked
+from pipeline.runs.either import find_run
 from pipeline.runs.folder import Saved
+from pipeline.runs.recording import TRAIL_DIGITS, Recording
 
 
 @dataclass(frozen=True)
 class Parting:
     step: int | None  # the first whose rows differ, where the run's log tells
     explanation: str
+
+
+def _past_the_end(step: int) -> Parting:
+    return Parting(step, f"They part at step {step:,}, where the arm has no rows left.")
 
 
 def find_parting(saved: Saved, arm: BaseArm, observer: Observer = SILENT) -> Parting | None:
@@ -28,7 +35,7 @@ def find_parting(saved: Saved, arm: BaseArm, observer: Observer = SILENT) -> Par
     with observer.task(f"replay {arm.name}", "steps") as report:
         for step in range(state.step):
             if step == feeds[0].available:
-                return Parting(step, f"They part at step {step:,}, where the arm has no rows left.")
+                return _past_the_end(step)
             receipt.update_from([Receipt.hash_rows(*feed.micro_batches(step)) for feed in feeds])
             if logged.get(step, receipt.digest) != receipt.digest:
                 command = feeds[0].show_command(step)
@@ -41,6 +48,46 @@ def find_parting(saved: Saved, arm: BaseArm, observer: Observer = SILENT) -> Par
             f"and the checkpoint holds {state.receipt[:12]}.",
         )
     return None
+
+
+def find_recorded_parting(
+    recording: Recording, arm: BaseArm, observer: Observer = SILENT
+) -> tuple[Parting | None, str]:
+    """As `find_parting`, for every rank of a `Recorder`, and the global batches' receipt as far as they agree."""
+    receipt = Receipt()
+    if not isinstance(arm, FiniteArm):
+        return Parting(0, "They part at step 0: the run read batches in order, and this arm has none."), receipt.digest
+    sequences = {span: arm.batches(span.batch_size, span.layout) for span in recording.spans}
+    with observer.task(f"replay {arm.name}", "steps") as report:
+        for leg, start in zip(recording.legs, [0, *(leg.end for leg in recording.legs)], strict=False):
+            if leg.start != start:
+                return Parting(None, f"It has no receipt of step {start:,}."), receipt.digest
+            ranks = {rank: Receipt() for rank in sorted(leg.shares)}
+            for step in range(leg.start, leg.end):
+                span = recording.span_at(step)
+                batches, number = sequences[span], span.first + step - span.start
+                if number >= len(batches):
+                    return _past_the_end(step), receipt.digest
+                digests = Receipt.hash_rows(batches[number])
+                rows = [digests[at : at + ROW_BYTES] for at in range(0, len(digests), ROW_BYTES)]
+                at = (step - leg.start) * TRAIL_DIGITS
+                for rank, own in ranks.items():
+                    own.update_from([b"".join(rows[rank :: leg.world_size])])
+                    if leg.shares[rank].trail[at : at + TRAIL_DIGITS] not in ("", own.digest[:TRAIL_DIGITS]):
+                        where = f"step {step:,}" + (f", on rank {rank}" if leg.world_size > 1 else "")
+                        command = SplitFeed(batches, 1).show_command(number)
+                        return Parting(
+                            step, f"They part at {where}. The arm's rows there: `{command}`."
+                        ), receipt.digest
+                receipt.update_from([digests])
+                report(step + 1, recording.step)
+            if gap := leg.gap():
+                return Parting(None, gap), receipt.digest
+            for rank, own in ranks.items():
+                if own.digest != (held := leg.shares[rank].receipt):
+                    gives = f"After {leg.end:,} steps the arm gives rank {rank} the receipt {own.digest[:12]}"
+                    return Parting(None, f"{gives}, and the run holds {held[:12]}."), receipt.digest
+    return None, receipt.digest
 
 
 @dataclass(frozen=True)
@@ -58,10 +105,12 @@ class RunVerdict:
 
 def verify_run(project: Project, run: Path, arm_name: str | None = None, observer: Observer = SILENT) -> RunVerdict:
     """Check a run against the arm that it names, or against another."""
-    saved = Saved.find(run)
-    state = saved.state
+    path, state = find_run(run)
     arm = load_arm(open_locked(project, arm_name or state.arm, observer))
-    parting = find_parting(saved, arm, observer)
+    if isinstance(state, Recording):
+        parting, receipt = find_recorded_parting(state, arm, observer)
+    else:
+        parting, receipt = find_parting(Saved(path, state), arm, observer), state.receipt
     error = None
     if parting:
         error = f"The run {run} did not consume the rows that arm `{arm.name}` serves.\n{parting.explanation}"
@@ -69,12 +118,12 @@ def verify_run(project: Project, run: Path, arm_name: str | None = None, observe
             error += f"\nThe run was trained on the digest {state.digest[:12]}, and the lock has {arm.digest[:12]}."
     return RunVerdict(
         ok=parting is None,
-        checkpoint=str(saved.path),
+        checkpoint=str(path),
         arm=arm.name,
         digest=arm.digest,
         trained_digest=state.digest,
         steps=state.step,
-        receipt=state.receipt,
+        receipt=receipt,
         parts_at=parting.step if parting else None,
         error=error,
     )

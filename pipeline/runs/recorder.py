@@ -1,0 +1,218 @@
+"""`pipeline.Recorder`: the receipt of a training loop that is not ours.
+
+Each step builds this rank's batch once more, to compare what the loop consumed with it. Only what a model learns from
+is compared, so every style gives the same receipt.
+"""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from pipeline.loader.arguments import ArgumentError
+from pipeline.loader.batches import RankBatches
+from pipeline.loader.receipt import Receipt, as_array
+from pipeline.loader.sequence import UNSCORED, Batch, BatchSequence, unsliced
+from pipeline.runs.recording import FORMAT, TRAIL_DIGITS, Leg, Recording, Share, Span, decode, file_name, read_folder
+from pipeline.runs.replay import find_recorded_parting
+from stages.errors import InputError, MismatchError
+from stages.store.durable import replace_file
+
+_NO_SLOTS = np.empty((0, 3), np.int32)
+
+
+def _scored_slots(batch: Mapping[str, Any]) -> np.ndarray:
+    """int32[slots, 3]: the input, target and position of each slot of each window, up to its last scored target."""
+    shifted = next((key for key in ("targets", "shift_labels") if key in batch), None)
+    if "input_ids" not in batch or not (shifted or "labels" in batch):
+        raise ArgumentError("A batch needs `input_ids`, and `targets`, `shift_labels` or `labels`.")
+    ids = as_array(batch["input_ids"])
+    ids = ids.reshape(-1, max(ids.shape[-1], 1))  # a DataLoader may have added an axis
+    slots = np.empty((*ids.shape, 3), np.int32)
+    slots[..., 0] = ids
+    if shifted:
+        slots[..., 1] = as_array(batch[shifted]).reshape(ids.shape)
+    else:
+        slots[:, :-1, 1], slots[:, -1, 1] = as_array(batch["labels"]).reshape(ids.shape)[:, 1:], UNSCORED
+    has_positions = "position_ids" in batch
+    slots[..., 2] = as_array(batch["position_ids"]).reshape(ids.shape) if has_positions else np.arange(ids.shape[1])
+    slots = slots.reshape(-1, 3)
+    # Going back from the end, a slot counts if a scored target comes before the start of a later window.
+    numbers = np.arange(len(slots), dtype=np.int32)
+    next_target = np.minimum.accumulate(np.where(slots[:, 1] != UNSCORED, numbers, len(slots))[::-1])[::-1]
+    window = np.append(np.cumsum(slots[:, 2] == 0, dtype=np.int32), -1)
+    return slots[window[next_target] == window[:-1]]
+
+
+class _Schedule(BatchSequence):
+    """One sequence of batches, or the slices of a ramp end to end, as the steps of a run."""
+
+    def __init__(self, given: Sequence[Any]) -> None:
+        parts = [unsliced(part) for part in (given if isinstance(given, list | tuple) else [given])]
+        if not parts or not all(isinstance(whole, RankBatches) and steps.step == 1 for whole, steps in parts):
+            raise ArgumentError("Give a Recorder what `arm.batches(...)` returns, or a list of slices of such.")
+        if len(parts) == 1:  # `batches[done:]` is a resumed run, whose steps still count from 0
+            parts = [(parts[0][0], range(parts[0][1].stop))]
+        self.first: RankBatches = parts[0][0]
+        self._parts: list[tuple[Span, RankBatches, RankBatches]] = []
+        self._steps = rows = 0
+        for whole, steps in parts:
+            same = all(getattr(whole, key) == getattr(self.first, key) for key in ("layout", "rank", "world_size"))
+            if not same or whole.arm.digest != self.first.arm.digest or (rows and whole.layout == "bucketed"):
+                raise ArgumentError("The slices of a ramp need one arm, rank and world size, and `padded` or `packed`.")
+            if steps.start * whole.batch_size != rows:
+                raise ArgumentError(
+                    f"The slice with batches of {whole.batch_size:,} starts at row {steps.start * whole.batch_size:,}, "
+                    f"and the rows before it end at {rows:,}.\nStart each slice at the row where the last one ends."
+                )
+            span = Span(start=self._steps, batch_size=whole.batch_size, layout=whole.layout, first=steps.start)
+            self._parts.append((span, whole, whole.in_style(None)))
+            self._steps, rows = self._steps + len(steps), steps.stop * whole.batch_size
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def spans(self, done: int) -> list[Span]:
+        """Those that have begun after so many steps."""
+        return [span for span, *_ in self._parts if span.start < max(done, 1)]
+
+    def _batch(self, step: int, plain: bool = False) -> Batch:
+        span, given, in_default_style = [part for part in self._parts if part[0].start <= step][-1]
+        return (in_default_style if plain else given)[span.first + step - span.start]
+
+    def expected(self, step: int) -> Batch | None:
+        return self._batch(step, plain=True) if step < len(self) else None
+
+
+class Recorder:
+    """Records the rows that a loop consumed, for `pipeline verify --run FOLDER`. It resumes from what `folder` holds.
+
+        batches = arm.batches(512, rank=rank, world_size=world_size)
+        recorder = pipeline.Recorder(batches, "out")
+        for batch in batches[recorder.step :]:
+            train_on(batch)
+            recorder.update(batch)
+        recorder.save()  # on every rank
+
+    For a batch size that grows, pass a list of slices, such as `[small[:100], large[50:]]`.
+    """
+
+    def __init__(self, batches: Sequence[Any], folder: str | os.PathLike[str] | None = None) -> None:
+        self._schedule = _Schedule(batches)
+        self._folder = None if folder is None else Path(folder).absolute()
+        self._earlier: list[Leg] = []
+        self._start = self.step = 0  # of this leg; and how many steps are done
+        self._receipt, self._trail = Receipt(), bytearray()
+        self._pending = _NO_SLOTS  # of a step whose micro-batches have not all come
+        self._expected: tuple[int, np.ndarray | None, bytes] = -1, None, b""  # a step, its slots, its rows' digests
+        self._warned = False
+        if self._folder and (recording := read_folder(self._folder)):
+            self.resume(recording, self._folder)
+
+    def __repr__(self) -> str:
+        return f"<recorder of arm {self._schedule.first.arm.name}, {self.step:,} steps done>"
+
+    @property
+    def remaining(self) -> BatchSequence:
+        """The batches from `step` on."""
+        return self._schedule[self.step :]
+
+    def update(self, *batches: Mapping[str, Any]) -> None:
+        """Add this rank's batch of one step, or its micro-batches in order, in one call or in several.
+
+        They may be in any style, and hold arrays or tensors on any device.
+        """
+        slots = np.concatenate([_NO_SLOTS, *map(_scored_slots, batches)])
+        if len(self._pending) and not self._fits(np.concatenate([self._pending, slots])):
+            self.add_step()  # the step before lost its last rows
+        self._pending = np.concatenate([self._pending, slots])
+        expected, _ = self._expect()
+        if not self._fits(self._pending) or (expected is not None and len(self._pending) == len(expected)):
+            self.add_step()
+
+    def save(self, folder: str | os.PathLike[str] | None = None) -> None:
+        """Write this rank's receipt into the recorder's folder, or into another, such as a checkpoint's."""
+        target = self._folder if folder is None else Path(folder)
+        if target is None:
+            raise ArgumentError("This Recorder has no folder.\nPass one to `save`.")
+        path = target / file_name(self._schedule.first.rank)
+        if path.exists():
+            decode(path.read_bytes(), path)  # never replace a file that is not a receipt
+        replace_file(path, msgspec.json.encode(self.recording()) + b"\n")
+
+    # Internal from here on.
+
+    def _expect(self) -> tuple[np.ndarray | None, bytes]:
+        if self._expected[0] != self.step:
+            batch = self._schedule.expected(self.step)
+            self._expected = (self.step, *((_scored_slots(batch), Receipt.hash_rows(batch)) if batch else (None, b"")))
+        return self._expected[1:]
+
+    def _fits(self, slots: np.ndarray) -> bool:
+        """Whether this step's slots start with these. Past the arm's end, it has none."""
+        expected, _ = self._expect()
+        return np.array_equal(slots, _NO_SLOTS if expected is None else expected[: len(slots)])
+
+    def _next_receipt(self, slots: np.ndarray) -> tuple[Receipt, bool]:
+        """The receipt after a step that consumed these slots, and whether they are the step's own."""
+        expected, digests = self._expect()
+        sound = expected is not None and np.array_equal(slots, expected)
+        receipt = Receipt(self._receipt.digest)
+        receipt.update_from([digests if sound else hashlib.sha256(b"other rows" + slots.tobytes()).digest()])
+        return receipt, sound
+
+    def add_step(self, *batches: Mapping[str, Any]) -> None:
+        """As `update`, for a caller that knows that the step is over."""
+        self._receipt, sound = self._next_receipt(np.concatenate([self._pending, *map(_scored_slots, batches)]))
+        self._trail += self._receipt.digest[:TRAIL_DIGITS].encode()
+        self.step, self._pending = self.step + 1, _NO_SLOTS
+        if not sound and not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"Step {self.step - 1:,} did not consume the rows that arm `{self._schedule.first.arm.name}` serves "
+                "there, so `pipeline verify --run` will fail.",
+                stacklevel=3,
+            )
+
+    def recording(self) -> Recording:
+        """A step of which only some rows have come counts as a step that lost the others."""
+        batches, digest, trail = self._schedule.first, self._receipt.digest, self._trail.decode()
+        if len(self._pending):
+            digest = self._next_receipt(self._pending)[0].digest
+            trail += digest[:TRAIL_DIGITS]
+        share = Share(steps=len(trail) // TRAIL_DIGITS, receipt=digest, trail=trail)
+        leg = Leg(start=self._start, world_size=batches.world_size, shares={batches.rank: share})
+        spans, legs = self._schedule.spans(leg.end), [*self._earlier, leg]
+        return Recording(format=FORMAT, arm=batches.arm.name, digest=batches.arm.digest, spans=spans, legs=legs)
+
+    def resume(self, recording: Recording, origin: Path | str) -> None:
+        batches, last = self._schedule.first, recording.legs[-1]
+        arm: Any = batches.arm
+        if recording.spans != self._schedule.spans(recording.step):
+            sizes = " then ".join(f"{span.batch_size:,}" for span in recording.spans)
+            raise MismatchError(
+                f"The run in {origin} was recorded with {recording.spans[0].layout} batches of {sizes}.\n"
+                "Use the same batch size and layout, or start a new run in another folder."
+            )
+        if recording.digest != batches.arm.digest and (parting := find_recorded_parting(recording, arm)[0]):
+            raise MismatchError(
+                f"Arm `{batches.arm.name}` does not serve the rows of the run in {origin}, whose digest was "
+                f"{recording.digest[:12]}.\n{parting.explanation}\n"
+                "Restore that arm, or start a new run in another folder."
+            )
+        goes_on = last.world_size == batches.world_size
+        own = last.shares.get(batches.rank) if goes_on else None
+        # Another rank may be ahead, having saved since this process started. One that is behind has lost steps.
+        is_torn = any(share.steps < own.steps for share in last.shares.values()) if own else not goes_on and last.gap()
+        if is_torn:
+            raise InputError(f"The receipts in {origin} are not whole. {last.gap()}\nResume from another checkpoint.")
+        self._earlier = recording.legs[:-1] if goes_on or last.end == last.start else recording.legs
+        self._start = last.start if goes_on else last.end
+        self.step = self._start + (own.steps if own else 0)
+        if own:
+            self._receipt, self._trail = Receipt(own.receipt), bytearray(own.trail.encode())

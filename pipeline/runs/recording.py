@@ -1,0 +1,137 @@
+"""What a `Recorder` stores, and finding it again. The format is frozen, as those of `records` are.
+
+Ranks exchange nothing. Each keeps a receipt of its own rows in a file of its own, which grows by 8 bytes a step.
+"""
+
+import re
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from stages.errors import InputError
+
+FORMAT = 1
+TRAIL_DIGITS = 8
+EMBEDDED = b"pipeline receipt\n"  # opens a recording that is stored as a tensor of bytes in a `.ckpt` file
+
+
+class Span(msgspec.Struct, frozen=True, kw_only=True):
+    """From step `start` on, the run reads `arm.batches(batch_size, layout)[first:]`."""
+
+    start: int
+    batch_size: int
+    layout: str
+    first: int
+
+
+class Share(msgspec.Struct, frozen=True, kw_only=True):
+    """One rank's rows in one leg."""
+
+    steps: int
+    receipt: str
+    trail: str  # the first `TRAIL_DIGITS` of the receipt after each step, to tell at which step a run went wrong
+
+
+class Leg(msgspec.Struct, frozen=True, kw_only=True):
+    """The steps from `start` on that were taken at one world size."""
+
+    start: int
+    world_size: int
+    shares: dict[int, Share]  # by rank
+
+    @property
+    def end(self) -> int:
+        return self.start + max(share.steps for share in self.shares.values())
+
+    def gap(self) -> str | None:
+        """Why these are not whole steps, if they are not."""
+        for rank in range(self.world_size):
+            if rank not in self.shares:
+                return f"Rank {rank} of {self.world_size} saved no receipt."
+            if (end := self.start + self.shares[rank].steps) < self.end:
+                return f"Rank {rank} saved its receipt after {end:,} steps, and another rank after {self.end:,}."
+        return None
+
+
+class Recording(msgspec.Struct, frozen=True, kw_only=True):
+    """`receipt-RANK.json`. Its last leg has only that rank's share."""
+
+    format: int
+    arm: str
+    digest: str
+    spans: list[Span]
+    legs: list[Leg]
+
+    @property
+    def step(self) -> int:
+        """How many are done."""
+        return self.legs[-1].end
+
+    def span_at(self, step: int) -> Span:
+        return [span for span in self.spans if span.start <= step][-1]
+
+
+def file_name(rank: int) -> str:
+    return f"receipt-{rank}.json"
+
+
+def decode(content: bytes, origin: Path | str) -> Recording:
+    try:
+        found = msgspec.json.decode(content, type=Recording)
+    except (UnicodeDecodeError, msgspec.DecodeError) as error:
+        raise InputError(
+            f"{origin} is not a receipt that this release reads: {error}.\nRestore it, or name another folder."
+        ) from None
+    if found.format > FORMAT:
+        raise InputError(
+            f"{origin} has format {found.format}, and this release reads up to {FORMAT}.\nUse a newer release."
+        )
+    if not (found.spans and found.spans[0].start == 0 and found.legs and all(leg.shares for leg in found.legs)):
+        raise InputError(f"{origin} is damaged.\nRestore it, or name another checkpoint.")
+    return found
+
+
+def merged(recordings: Iterable[Recording]) -> Recording:
+    """The ranks' recordings as one. Those of ranks that an earlier leg had, and the last has not, add nothing."""
+    ranks = sorted(recordings, key=lambda recording: (-recording.legs[-1].start, min(recording.legs[-1].shares)))
+    *earlier, last = ranks[0].legs
+    shares: dict[int, Share] = {}
+    for leg in (recording.legs[-1] for recording in ranks):
+        if (leg.start, leg.world_size) == (last.start, last.world_size):
+            shares |= leg.shares
+    furthest = max(ranks, key=lambda recording: recording.step)  # it knows all spans
+    return msgspec.structs.replace(furthest, legs=[*earlier, msgspec.structs.replace(last, shares=shares)])
+
+
+def read_folder(folder: Path) -> Recording | None:
+    files = [path for path in folder.glob("receipt-*.json") if re.fullmatch(r"receipt-\d+\.json", path.name)]
+    return merged(decode(path.read_bytes(), path) for path in files) if files else None
+
+
+def _read_embedded(checkpoint: Path) -> Recording | None:
+    """`torch.save` writes a zip with one entry for each tensor's bytes, so no pickle has to be loaded."""
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:
+            for entry in reversed(archive.infolist()):
+                with archive.open(entry) as file:
+                    if file.read(len(EMBEDDED)) == EMBEDDED:
+                        return decode(file.read(), checkpoint)
+    except zipfile.BadZipFile:
+        pass
+    return None
+
+
+def find_recording(path: Path) -> tuple[Path, Recording] | None:
+    """The one that has gone furthest, of those at `path`, in it and in its `checkpoints`, and where that is."""
+    if path.is_file():
+        places = [path if path.suffix == ".ckpt" else path.parent]
+    else:
+        places = [path, *sorted(path.glob("*")), *sorted(path.glob("checkpoints/*"))]
+    found = []
+    for place in places:
+        is_checkpoint = place.suffix == ".ckpt" and place.is_file()
+        if recording := _read_embedded(place) if is_checkpoint else read_folder(place):
+            found.append((place, recording))
+    return max(found, key=lambda pair: pair[1].step, default=None)
