@@ -6,7 +6,7 @@ With nothing to build, it only reads manifests and calls `stat` on each file. It
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from pipeline.build.exclusive import exclusive
@@ -29,6 +29,7 @@ from pipeline.recipe.spelling import spelled_as
 from stages.errors import InputError, MismatchError, PipelineError
 
 if TYPE_CHECKING:
+    from pipeline.build.audit import Auditor
     from pipeline.build.builder import Builder
 
 T = TypeVar("T")
@@ -95,17 +96,25 @@ class _Preparer:
             self._builder = Builder(self.project, store, workers, self.digests, self.observer)
         return self._builder
 
+    @cached_property
+    def auditor(self) -> "Auditor":
+        from pipeline.build.audit import Auditor
+
+        return Auditor(self.builder())
+
     def prepare(self, declared: Declared, inputs: Inputs, lock: Lock | None) -> Prepared:
         seconds: dict[Place, float] = {}
+        audited: list[str] = []
         arm = self.reuse(declared, lock) if lock else None
         if arm is None:
             builder = self.builder()
             lock = lock or self.binding_lock(declared, inputs)  # a build that we waited for may have written it
             arm, seconds = builder.build(self.spelled_as_locked(declared), inputs, lock)
+            audited = self.auditor.warnings(arm, inputs)
         if lock and (edits := lock_edits(lock, declared, arm.artifacts)):
             raise LockMismatchError(declared.name, edits)
         prepared = Prepared(
-            arm, seconds, [*unreadable_folders(inputs), *kind_of(declared).warnings(arm.artifacts, inputs)]
+            arm, seconds, [*unreadable_folders(inputs), *kind_of(declared).warnings(arm.artifacts, inputs), *audited]
         )
         old = lock or self._replaced_lock(declared.name)
         for source in inputs.values():

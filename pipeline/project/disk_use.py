@@ -9,7 +9,7 @@ from pipeline.project.folder import Project
 from pipeline.project.inputs import read_input_list
 from pipeline.project.lock import Lock
 from stages.store.artifacts import CACHES
-from stages.store.manifests import TokensManifest
+from stages.store.manifests import SIGNATURES, RemovalsManifest, TokensManifest
 
 
 def bytes_under(path: Path) -> int:
@@ -47,6 +47,10 @@ class Needs:
         yield from (frozenset([store.folder(cache, lock.digest)]) for cache in CACHES)
         for stage in lock.stages:
             yield frozenset([store.folder(stage.stage, stage.key)])
+            if stage.stage == "removals":
+                removals = store.read(stage.stage, stage.key, stage.manifest)
+                if removals and isinstance(removals.manifest, RemovalsManifest):
+                    yield frozenset(store.folder(SIGNATURES, key) for key in removals.manifest.signatures)
             if stage.stage != "tokens":
                 continue
             if stage.manifest not in self._shards:

@@ -1,0 +1,96 @@
+"""Warnings that take a pass over an arm's documents. No manifest holds them, so a build gives them and an idle
+`prepare` does not."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pipeline.build.builder import Builder
+from pipeline.project.graph.tiers import TiersNode
+from pipeline.project.inputs import Inputs
+from pipeline.project.locked_arm import LockedArm
+from stages.stage import Work
+from stages.tiers import audit
+from stages.tiers.corpus import Corpus
+
+T = TypeVar("T")
+
+
+def _some_of(names: list[str]) -> str:
+    return " and ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1:,} more files"
+
+
+@dataclass
+class Auditor:
+    builder: Builder
+    _known: dict[tuple[object, ...], Any] = field(default_factory=dict)  # since arms mostly share their sources
+
+    def _once(self, key: tuple[object, ...], find: Callable[[], T]) -> T:
+        if key not in self._known:
+            self._known[key] = find()
+        return self._known[key]
+
+    def warnings(self, arm: LockedArm, inputs: Inputs) -> list[str]:
+        assert self.builder.workers is not None
+        with self.builder.store.draft() as draft:
+            return list(self._warnings(arm, inputs, Work(draft, self.builder.workers.for_stage(0, False))))
+
+    def _warnings(self, arm: LockedArm, inputs: Inputs, work: Work) -> Iterator[str]:
+        for name in arm.declared.arm.source_names:
+            key = name, arm.artifacts.tiers(name).key, inputs[name].digest
+            yield from self._once(key, lambda: list(_of_source(arm, name, inputs, work)))  # noqa: B023
+        trained = {name: top for name in arm.declared.sources if (top := arm.declared.highest_tier(name)) >= 0}
+        for name in arm.declared.arm.source_names:
+            others = {other: top for other, top in trained.items() if other != name}
+            if others and arm.declared.sources[name].validation:
+                keys = [(other, arm.artifacts.tiers(other).key, others.get(other)) for other in (name, *others)]
+                yield from self._once(tuple(keys), lambda: list(_leaks(arm, name, others, work)))  # noqa: B023
+
+
+def _corpus(arm: LockedArm, name: str) -> Corpus:
+    return Corpus(arm.artifacts.tokens(name), tiers=arm.artifacts.tiers(name).by_document())
+
+
+def _of_source(arm: LockedArm, name: str, inputs: Inputs, work: Work) -> Iterator[str]:
+    source, tokens = arm.declared.sources[name], arm.artifacts.tokens(name)
+    if source.unit == "tokens":
+        return
+    rules = TiersNode(arm.declared, name).rules(inputs, arm.artifacts)
+    corpus = Corpus(tokens, rules.files, arm.artifacts.tiers(name).by_document())
+
+    joined = arm.artifacts.removals(name).manifest.attribute_fields if source.records_removals else []
+    tested = (test.field for test in source.where if test.field != "id" or test.is_plain)
+    if fields := [field for field in dict.fromkeys(tested) if field is not None and field not in joined]:
+        for lacking, files in audit.files_without(fields, corpus, work):
+            yield (
+                f"In `{name}`, the field `{lacking}` that `where` tests is in no record of "
+                f"{_some_of([rules.files[number][0].name for number in files])}, so all their documents are excluded. "
+                "Give such files a source of their own."
+            )
+    if rules.exclusion_lists:
+        from stages.tiers.filters.exclude import Exclude
+
+        if unmatched := Exclude(rules.exclusion_lists).unmatched(corpus, work):
+            yield (
+                f"In `{name}`, `exclude` matches no document with "
+                f"{_some_of([rules.exclusion_lists[number][0].name for number in unmatched])}. It compares whole "
+                "documents; to find text inside them, use `decontaminate`."
+            )
+    ids_decide = source.pools or source.attributes or (source.validation and not source.validation_globs)
+    if ids_decide and any("id" in found.get("fields", {}) for found in tokens.manifest.found):
+        repeated, example = audit.repeated_ids(corpus, work)
+        if repeated:
+            yield (
+                f"In `{name}`, ids repeat, such as {example[:60]!r}: {repeated:,} documents have another text's id. "
+                'Those with one id go to validation and pools together. Set `id = ""` to identify each by its text.'
+            )
+
+
+def _leaks(arm: LockedArm, name: str, highest_tiers: dict[str, int], work: Work) -> Iterator[str]:
+    trained = [(_corpus(arm, other), range(top + 1)) for other, top in highest_tiers.items()]
+    for other, count in zip(highest_tiers, audit.leaks(trained, _corpus(arm, name), work), strict=True):
+        if count:
+            yield (
+                f"In `{other}`, training documents equal to a validation document of `{name}`: {count:,}. "
+                f'Set `dedup = {{ similarity = 1, against = ["{name}"] }}` on `{other}` to exclude them.'
+            )
