@@ -4,6 +4,7 @@ from pipeline.cli.asking import BatchSize, Layout
 from pipeline.cli.options import ArmName, AsJson, Root, open_project
 from pipeline.cli.output import print_json, print_table, say
 from pipeline.cli.progress import Display
+from pipeline.cli.removed import print_cleaning
 
 if TYPE_CHECKING:
     from pipeline.inspect.answers import RunPlan
@@ -27,6 +28,9 @@ def plan(
         print_json(result)
         return
     (_render_stream if result.steps is None else _render_run)(result)
+    for name, source in result.sources.items():
+        if source.cleaning:
+            print_cleaning(name, source.cleaning)
     say()
     for name, source in result.sources.items():
         counts = ", ".join(f"{what.replace('_', ' ')} {count:,}" for what, count in source.left_out.items())

@@ -1,6 +1,6 @@
 """The parts of answers that each kind of arm fills in. Their fields are those of `--json`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -76,6 +76,50 @@ class Use(msgspec.Struct):
     step: int
 
 
+class Location(msgspec.Struct, kw_only=True):
+    """Of a record. One of a benchmark or an exclusion list has no source."""
+
+    source: str | None = None
+    file: str
+    record: int
+    id: str | None = None
+
+
+class Removal(Location, kw_only=True):
+    """A document that a filter left out."""
+
+    reason: str
+    test: dict[str, Any] | None = None  # the first of `where` that it failed
+    match: Location | None = None
+    score: float | None = None  # its similarity to the match, or the share of a benchmark item that it holds
+
+
+class BenchmarkShare(msgspec.Struct):
+    files: str
+    items: int
+    too_short: int
+    found: int
+    share: float
+
+
+class SamplePair(msgspec.Struct):
+    reason: str
+    score: float
+    id: str
+    text: str
+    match_id: str
+    match_text: str
+
+
+class Cleaning(msgspec.Struct):
+    """A source's filters, and what they did."""
+
+    rules: list[str]
+    removed: dict[str, int]  # by reason
+    benchmarks: list[BenchmarkShare] = []
+    samples: list[SamplePair] = []
+
+
 class Match(Origin, kw_only=True):
     """A document that `find` found."""
 
@@ -83,6 +127,7 @@ class Match(Origin, kw_only=True):
     excerpt: str | None
     trained: bool | None = False  # None where a stream may draw it
     reason: str | None = None  # why no use is listed
+    removal: Removal | None = None  # where a filter left it out
     uses: list[Use] = []
     withdrawn_at: int | msgspec.UnsetType = msgspec.UNSET  # the step in which that phase starts
 
@@ -102,6 +147,7 @@ class SourcePlan(msgspec.Struct, kw_only=True):
     passes: float | None = None  # windows used for each one available
     steps_per_pass: float | None = None  # of a stream: until it has drawn as many targets as are available
     left_out: dict[str, int]
+    cleaning: Cleaning | None = None
 
 
 class PhasePlan(msgspec.Struct, kw_only=True):

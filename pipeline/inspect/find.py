@@ -10,6 +10,7 @@ import msgspec
 from pipeline.inspect.answers import Match, Matches
 from pipeline.inspect.documents import ArmDocuments, SourceDocuments
 from pipeline.inspect.lookups import lookups_of
+from pipeline.inspect.removed import add_removals, in_words
 from pipeline.inspect.search import Phrase, with_id
 from pipeline.loader.base import BaseArm
 from pipeline.observer import SILENT, Observer
@@ -75,10 +76,12 @@ def _why_left_out(arm: BaseArm, match: Match) -> str | None:
     pools = [entry.pool for entry in declared.arm.entries if entry.source == match.source]
     if match.tier == VALIDATION:
         return "it is held out for validation"
+    if match.removal:
+        return f"it is excluded ({match.removal.reason}): it {in_words(match.removal)}"
     if match.tier == EXCLUDED:
-        return "it is excluded by `where`, `dedup` or `exclude`"
+        return "it is excluded by `where`, `dedup` or `exclude`; telling which takes its input files"
     if not pools:
-        return "its source is only evaluated"
+        return f"its source is only {'evaluated' if match.source in declared.arm.eval else 'named by `against`'}"
     if all(match.tier > declared.sources[match.source].max_tier(pool) for pool in pools):
         return f"it is outside the arm's pool {' and '.join(dict.fromkeys(map(str, pools)))}"
     return None
@@ -105,6 +108,7 @@ def find(
     batching = lookups.batching(declared, batch_size, layout)
     with observer.task("searching", "tokens") as progress:
         count, matches = _search(documents, wanted_id, text, limit, progress)
+    add_removals(arm.locked, matches, observer)
     for match in matches.values():
         match.reason = _why_left_out(arm, match)
     lookups.add_uses({key: match for key, match in matches.items() if not match.reason}, batching)

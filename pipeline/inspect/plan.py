@@ -1,9 +1,10 @@
-"""`plan`: what a run of an arm will consume. It reads manifests, indexes and maps, and no token."""
+"""`plan`: what a run of an arm will consume. It reads manifests, indexes, maps and the tokens of sample removals."""
 
 from typing import Any
 
 from pipeline.build.prepare import build_unlocked
 from pipeline.inspect.answers import LockState, RunPlan, SourcePlan
+from pipeline.inspect.cleaning import cleaning_of
 from pipeline.inspect.lookups import Lookups, lookups_type
 from pipeline.loader.open import load_arm
 from pipeline.observer import SILENT, Observer
@@ -21,6 +22,7 @@ def _source_plan(lookups: Lookups[Any], source: str) -> SourcePlan:
         available_targets=largest.available_targets,
         passes=largest.passes,
         left_out=locked.kind.left_out(locked.artifacts, source),
+        cleaning=cleaning_of(lookups.documents, source),
     )
     if lookups.HAS_END:
         plan.windows, plan.targets = sum(use.windows or 0 for use in uses), sum(use.targets or 0 for use in uses)

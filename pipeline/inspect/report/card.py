@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from pipeline.inspect.answers import ShownRow
-from pipeline.inspect.documents import SourceDocuments
+from pipeline.inspect.answers import Cleaning, ShownRow
+from pipeline.inspect.cleaning import cleaning_of
+from pipeline.inspect.documents import ArmDocuments
 from pipeline.inspect.lookups import Lookups
 from pipeline.inspect.report.lengths import Lengths, lengths_of
 from pipeline.project.kind import EntryUse
@@ -29,6 +30,7 @@ class SourceCard(msgspec.Struct, kw_only=True):
     counts: dict[str, int]
     tiers: list[Tier]
     left_out: dict[str, int]
+    cleaning: Cleaning | None
     lengths: Lengths | None  # None for raw tokens
 
 
@@ -45,8 +47,9 @@ class Card(msgspec.Struct, kw_only=True):
     lock: Lock
 
 
-def _source(documents: SourceDocuments) -> SourceCard:
-    arm, name, settings = documents.arm, documents.source, documents.settings
+def _source(all_documents: ArmDocuments, name: str) -> SourceCard:
+    documents = all_documents.of(name)
+    arm, settings = documents.arm, documents.settings
     tokens, tiers = arm.artifacts.tokens(name).manifest, arm.artifacts.tiers(name).manifest
     highest = arm.declared.highest_tier(name)
     by_tier = sorted((int(tier), count) for tier, count in tiers.documents_by_tier.items())
@@ -62,6 +65,7 @@ def _source(documents: SourceDocuments) -> SourceCard:
             for tier, count in ([] if raw else by_tier)
         ],
         left_out=arm.kind.left_out(arm.artifacts, name) if highest >= 0 else {},
+        cleaning=cleaning_of(all_documents, name),
         lengths=None if raw else lengths_of(documents.shards),
     )
 
@@ -75,7 +79,7 @@ def make_card(lookups: Lookups[Any]) -> Card:
         seed=locked.declared.arm.seed,
         vocabulary=arm.vocab_size,
         mix=lookups.uses,
-        sources={name: _source(lookups.documents.of(name)) for name in locked.declared.sources},
+        sources={name: _source(lookups.documents, name) for name in locked.declared.sources},
         samples=list(lookups.sample_rows()),
         commands=[shlex.join(["pipeline", command, arm.name]) for command in ("prepare", "verify")],
         lock=locked.lock,

@@ -5,6 +5,7 @@ from typing import Any
 
 from pipeline.inspect.answers import Chunk, ShownRow, Window
 from pipeline.inspect.blocks import Bars, Block, Cell, Digest, Facts, Heading, Link, Paragraph, Table, Text
+from pipeline.inspect.cleaning import cleaning_blocks
 from pipeline.inspect.lookups import Lookups
 from pipeline.inspect.report.card import Card, SourceCard
 
@@ -40,7 +41,8 @@ def _lengths(name: str, source: SourceCard, colour: int) -> Iterator[Block]:
 def _source(card: Card, name: str, colour: int) -> Iterator[Block]:
     source, counts = card.sources[name], card.sources[name].counts
     in_mix, raw = any(entry.source == name for entry in card.mix), source.unit == "tokens"
-    yield Heading(3, name if in_mix else f"{name} (evaluation only)")
+    use = "evaluation" if name in card.lock.request["arm"].get("eval", ()) else "removing duplicates"
+    yield Heading(3, name if in_mix else f"{name} ({use} only)")
     sizes = ("tokens",) if raw else ("documents", "characters", "sequences", "tokens")
     facts: dict[str, Cell] = {
         "Source": source.license["source"],
@@ -65,6 +67,8 @@ def _source(card: Card, name: str, colour: int) -> Iterator[Block]:
             [">tier", "meaning", ">documents", ">characters", "in this arm"],
             [[t.tier, t.name, t.documents, t.characters, "yes" if t.kept else "no"] for t in source.tiers],
         )
+    if source.cleaning:
+        yield from cleaning_blocks(source.cleaning)
     yield from _lengths(name, source, colour)
 
 
