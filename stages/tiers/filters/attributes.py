@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import msgspec
 import numpy as np
 
 from stages.errors import InputError
@@ -15,7 +16,8 @@ from stages.tiers.corpus import Corpus, Readable, Selection
 from stages.tiers.filters.conditions import Test, Verdicts, as_text, digests_of, is_absent
 from stages.tiers.settings import VALIDATION
 from stages.tiers.spill import KeyRange, Scratch, Table, among, key_ranges, run_tasks, wide_keys
-from stages.tokenize.readers.files import Part, read_fields
+from stages.tokenize.readers import fields
+from stages.tokenize.readers.files import Part, cut, describe, read_fields
 from stages.tokenize.readers.records import MISSING
 from stages.tokenize.scheduling import FileJob, map_parts
 
@@ -27,26 +29,45 @@ def _words(digests: np.ndarray) -> np.ndarray:
     return digests.view(">u8").astype(np.uint64).reshape(-1, 2).T
 
 
-def _id_of(part: Part, record: int, names: list[str], values: list[object]) -> str:
+@dataclass(frozen=True)
+class _ByIdJob(FileJob[tuple[Table, set[int]]]):
+    """Readers cut a file by the column that `text` names. These files have no text, so their id column stands in."""
+
+    id_names: tuple[str, ...] = ()
+
+    def parts(self) -> Iterator[Part]:
+        file, found = self.file, describe(self.file.path, self.file.name, self.settings)
+        name = next((name for name in self.id_names if fields.find(name, found.fields)), None)
+        if name is None:
+            raise InputError(
+                f"{file.name}: `attributes` are joined by id, and it has no field `{self.id_names[0]}`. "
+                f"Fields found: {fields.listed(found.fields)}.\nGive each row the id of its document."
+            )
+        # Under `turn` a typed column need not hold strings, so ids may be integers.
+        unit = "turn" if found.format in ("parquet", "arrow") else "document"
+        return cut(file.path, file.name, msgspec.structs.replace(self.settings, unit=unit, text=name, id=""))
+
+
+def _id_of(part: Part, record: int, value: object) -> str:
     try:
-        return as_text(next(value for value in values if not is_absent(value)))
-    except StopIteration:
-        cause = f"is missing, and attributes are joined by it.\nGive each row the field `{names[0]}`"
+        return as_text(value)
     except TypeError as error:
-        cause = f"{error}.\nWrite the ids as text"
-    raise InputError(f"{part.locate(record)}: the id {cause}.")
+        cause = "is missing" if is_absent(value) else error
+        raise InputError(f"{part.locate(record)}: the id {cause}.\nGive each row the id of its document.") from None
 
 
-def _verdict_table(scratch: Scratch, tests: list[Test], id_names: list[str], part: Part) -> tuple[Table, set[int]]:
+def _verdict_table(scratch: Scratch, tests: list[Test], part: Part) -> tuple[Table, set[int]]:
     """With the indices of the tests whose field it has."""
     ids, verdicts, given = [], [Verdicts(test, part) for test in tests], [list[int]() for _ in tests]
-    for record, values in read_fields(part, [*(test.condition.field or "" for test in tests), *id_names]):
+    for record, values in read_fields(
+        part, [*(test.condition.field or "" for test in tests), str(part.file.settings.text)]
+    ):
         for verdict, rows, value in zip(verdicts, given, values, strict=False):
             verdict.present |= value is not MISSING
             if not is_absent(value) and value != "":  # so that another file may give what this one leaves empty
                 verdict.add(record, value)
                 rows.append(len(ids))
-        ids.append(_id_of(part, record, id_names, values[len(tests) :]))
+        ids.append(_id_of(part, record, values[-1]))
     digests = digests_of(ids)
     codes = [np.where(verdict.passed(), _PASSES, _FAILS) + 2 * verdict.test.index for verdict in verdicts]
     keys = np.concatenate([digests, *(digests[rows] for rows in given)])
@@ -92,10 +113,11 @@ class Attributes:
     def __init__(
         self, files: Sequence[Readable], tests: list[Test], id_field: str | int | None, scratch: Scratch, work: Work
     ) -> None:
-        id_names = list(dict.fromkeys([id_field if id_field and isinstance(id_field, str) else "id", "id"]))
+        id_names = tuple(dict.fromkeys([id_field if id_field and isinstance(id_field, str) else "id", "id"]))
         tests = [test for test in tests if test.condition.field not in (None, *id_names)]
-        read = partial(_verdict_table, scratch, tests, id_names)
-        parts = [part for parts in map_parts([FileJob(*file, read) for file in files], work) for part in parts]
+        read = partial(_verdict_table, scratch, tests)
+        jobs = [_ByIdJob(*file, read, id_names=id_names) for file in files]
+        parts = [part for parts in map_parts(jobs, work) for part in parts]
         self._tables = [table for table, _ in parts]
         self.tests = [test for test in tests if any(test.index in present for _, present in parts)]
 

@@ -1,0 +1,110 @@
+"""What `plan` and the data card say of a source's filters. It reads manifests, and the tokens of a few documents."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pipeline.inspect.answers import BenchmarkShare, Cleaning, SamplePair
+from pipeline.inspect.blocks import Block, Facts, Paragraph, Table
+from pipeline.inspect.documents import ArmDocuments
+from pipeline.inspect.evidence import Evidence
+from pipeline.inspect.removed import inline_table
+from pipeline.recipe.schema import Source
+from stages.store.pins import without_defaults
+from stages.tiers.corpus import Corpus
+from stages.tiers.settings import COUNTED_AS, REASONS, Dedup
+
+_PAIRS_PER_REASON = 3
+_EXCERPT_CHARACTERS = 200
+_MOST_TOKENS = 1 << 16  # of a document, in which to look for the place of a match
+
+
+def _rules(source: Source) -> Iterator[str]:
+    yield from (f"where {inline_table(test)}" for test in without_defaults(source.where))
+    if source.attributes:
+        yield f"attributes from {', '.join(source.attributes)}"
+    if source.exclude:
+        yield f"exclude the documents of {', '.join(source.exclude)}"
+    for entry in source.decontaminate:
+        yield f"decontaminate {entry.name}: runs of {entry.n} words cover over {entry.coverage * 100:g}% of an item"
+    if isinstance(source.dedup, Dedup):
+        against = f", also against {', '.join(source.against)}" if source.against else ""
+        yield f"dedup from a similarity of {source.dedup.similarity:g}{against}"
+    elif source.dedup:
+        yield "dedup of equal documents"
+
+
+def _text(documents: ArmDocuments, source: str, document: int) -> str:
+    assert documents.encoder is not None
+    start, end = documents.of(source).span(document)
+    tokens = documents.of(source).tokens(start, min(end - start, _MOST_TOKENS))
+    cuts = np.flatnonzero(tokens[:-1] == documents.encoder.vocabulary.eos) + 1
+    return " ".join(" ".join(documents.encoder.decode(piece) for piece in np.split(tokens, cuts)).split())
+
+
+def _excerpt(text: str, start: int = 0) -> str:
+    end = start + _EXCERPT_CHARACTERS
+    return ("..." if start else "") + text[start:end] + ("..." if end < len(text) else "")
+
+
+def _start_of(item: str, text: str) -> int:
+    """Where the item seems to begin in the text."""
+    found = ((text.find(item[at : at + 20]), at) for at in range(0, len(item), 10))
+    return next((max(0, position - at) for position, at in found if position >= 0), 0)
+
+
+def _samples(documents: ArmDocuments, evidence: Evidence) -> Iterator[SamplePair]:
+    """The weakest match, a middling one and the strongest, since the weakest tells if a threshold is right."""
+    artifacts, name, rows = documents.arm.artifacts, evidence.source, evidence.rows
+    for reason in ("contaminated", "near-duplicate"):
+        numbers = np.flatnonzero(rows["reason"] == REASONS.index(reason))
+        numbers = numbers[np.argsort(rows["score"][numbers], kind="stable")]
+        ranks = np.linspace(0, len(numbers) - 1, min(len(numbers), _PAIRS_PER_REASON)).astype(np.int64)
+        for document, _, rule, match, score in rows[numbers[ranks]].tolist():
+            text, start = _text(documents, name, document), 0
+            if reason == "contaminated":
+                match_id, other = evidence.items[match].id, " ".join(evidence.items[match].text.split())
+                start = _start_of(other, text)
+            else:
+                source = [name, *evidence.settings.against][rule]
+                match_id, other = Corpus(artifacts.tokens(source)).id_of(match), _text(documents, source, match)
+            own_id = Corpus(artifacts.tokens(name)).id_of(document)
+            yield SamplePair(reason, score, own_id, _excerpt(text, start), match_id, _excerpt(other))
+
+
+def cleaning_of(documents: ArmDocuments, source: str) -> Cleaning | None:
+    """None for a source with no filter."""
+    artifacts, evidence = documents.arm.artifacts, Evidence(documents.arm, source)
+    if not (rules := list(_rules(evidence.settings))):
+        return None
+    counts = artifacts.tiers(source).manifest.counts
+    cleaning = Cleaning(rules, {reason: counts[name] for reason, name in COUNTED_AS.items() if name in counts})
+    if failed := counts.get("validation_failed_where"):
+        cleaning.removed["where"] += failed
+    if evidence.settings.records_removals:
+        pairs = zip(evidence.settings.decontaminate, artifacts.removals(source).manifest.benchmarks, strict=True)
+        cleaning.benchmarks = [
+            BenchmarkShare(entry.name, found.items, found.too_short, found.found, found.found / found.items)
+            for entry, found in pairs
+        ]
+        cleaning.samples = list(_samples(documents, evidence))
+    return cleaning
+
+
+def cleaning_blocks(cleaning: Cleaning) -> Iterator[Block]:
+    counts = ", ".join(f"{reason} {count:,}" for reason, count in cleaning.removed.items())
+    yield Facts({**{f"Rule {number}": rule for number, rule in enumerate(cleaning.rules, 1)}, "Removed": counts})
+    if cleaning.benchmarks:
+        yield Table(
+            ["benchmark", ">items", ">too short", ">found", ">share found"],
+            [[b.files, b.items, b.too_short, b.found, f"{b.share:.1%}"] for b in cleaning.benchmarks],
+        )
+    if cleaning.samples:
+        yield Paragraph("Samples, from the weakest match to the strongest:")
+        yield Table(
+            ["reason", ">score", "removed", "its match"],
+            [
+                [s.reason, f"{s.score:.3f}", f"{s.id}: {s.text}", f"{s.match_id}: {s.match_text}"]
+                for s in cleaning.samples
+            ],
+        )

@@ -1,0 +1,171 @@
+"""Why each excluded document of a source went.
+
+A source with the stage `removals` has that on record. For any other, its filters run again in a temporary folder, which
+reads its inputs if `where` or `exclude` removed anything.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from pipeline.executors.pools import Threads, scan_threads
+from pipeline.inspect.answers import Location, Removal
+from pipeline.observer import SILENT, Observer
+from pipeline.project.digest_cache import DigestCache
+from pipeline.project.graph.tiers import RemovalsNode
+from pipeline.project.inputs import InputList, SourceInputs, find_inputs, read_input_list
+from pipeline.project.locked_arm import LockedArm
+from pipeline.recipe.globs import AbsentError
+from pipeline.recipe.schema import Source, benchmark_role
+from stages.errors import InputError, MismatchError
+from stages.stage import Work
+from stages.store.artifacts import Draft
+from stages.store.manifests import Item
+from stages.store.pins import without_defaults
+from stages.store.shards import shards_of
+from stages.store.views import Removals
+from stages.tiers.filters.base import removed
+from stages.tiers.removals import FindRemovals
+from stages.tiers.settings import COUNTED_AS, EXCLUDED, REASONS
+
+_ROWS_AT_ONCE = 1 << 16
+
+
+class NoInputsError(InputError):
+    """The reasons are not on record, and the files that would give them are not here."""
+
+
+def locked_settings(arm: LockedArm, source: str) -> Source:
+    """As the lock has them: with no path of one machine and no credentials."""
+    return msgspec.convert(arm.lock.request["sources"][source], Source)
+
+
+def _locations(arm: LockedArm, source: str, documents: np.ndarray) -> dict[int, Location]:
+    documents, found = np.unique(documents).astype(np.int64), {}
+    names = arm.input_names(source)
+    for shard in shards_of(arm.artifacts.tokens(source)):
+        start, end = documents.searchsorted([shard.document_range.start, shard.document_range.stop])
+        if start < end:
+            numbers, parts = documents[start:end], shard.parts()
+            rows = numbers - shard.first_document
+            indices = np.searchsorted([part.documents.stop for part in parts], numbers, "right")
+            records, ids = shard.documents()["record"][rows].tolist(), shard.id_spans().select(rows).strings()
+            for number, index, record, id in zip(numbers.tolist(), indices.tolist(), records, ids, strict=True):
+                part = parts[index]
+                found[number] = Location(
+                    source=source, file=names[part.input], record=part.first_record + record, id=id
+                )
+    return found
+
+
+class Evidence:
+    def __init__(self, arm: LockedArm, source: str, observer: Observer = SILENT) -> None:
+        self.arm, self.source, self.observer = arm, source, observer
+        self.settings = locked_settings(arm, source)
+        self._complete = True  # whether `rows` has more than the reasons
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """As `Removals.rows`. Raises NoInputsError."""
+        artifacts = self.arm.artifacts
+        if self.settings.records_removals:
+            return artifacts.removals(self.source).rows()
+        tiers = artifacts.tiers(self.source)
+        excluded = np.flatnonzero(tiers.by_document() == EXCLUDED)
+        reasons = [reason for reason in REASONS if tiers.manifest.counts.get(COUNTED_AS[reason])]
+        if not reasons:
+            return removed("where", excluded)
+        inputs = None if reasons == ["duplicate"] else self._inputs()
+        if inputs is None and reasons != ["duplicate"]:
+            if len(reasons) > 1:
+                raise NoInputsError(
+                    f"Telling why documents of `{self.source}` were removed takes its input files as the lock pins "
+                    "them, and those are not here.\nRun this where they are."
+                )
+            self._complete = False
+            return removed(reasons[0], excluded)
+        rows = self._filter_again(inputs)
+        if not np.array_equal(rows["document"], excluded):
+            raise MismatchError(
+                f"The filters of `{self.source}` now remove other documents than its lock pins.\n"
+                f"Run `pipeline verify {self.arm.declared.name}`, and report what it finds."
+            )
+        return rows
+
+    def _inputs(self) -> SourceInputs | None:
+        arm, digests = self.arm, DigestCache(self.arm.project.store, observer=self.observer)
+        alone = replace(arm.declared, sources={self.source: arm.declared.sources[self.source]})
+        try:
+            inputs = find_inputs(arm.project, alone, digests)[self.source]
+        except AbsentError:
+            return None
+        digests.save()
+        return inputs if inputs.digest == arm.lock.sources[self.source].inputs else None
+
+    def _filter_again(self, inputs: SourceInputs | None) -> np.ndarray:
+        """Without inputs, only `dedup` runs."""
+        arm, node = self.arm, RemovalsNode(self.arm.declared, self.source)
+        given = {self.source: inputs or SourceInputs([], [], [], arm.declared.roots(self.source), [])}
+        rules = node.rules(given, arm.artifacts)
+        stage = FindRemovals(
+            node.request(given), arm.artifacts.tokens(self.source), rules if inputs else replace(rules, where=())
+        )
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Threads(scan_threads()) as threads,
+            self.observer.task(f"filtering {self.source}", "bytes") as progress,
+        ):
+            draft = Draft(Path(folder, "draft"), rehearsal=False)
+            draft.folder.mkdir()
+            manifest = stage.build(Work(draft, threads, progress))
+            return Removals(draft.folder, manifest, draft.seal(manifest)).rows()  # a map outlives its file
+
+    @cached_property
+    def items(self) -> list[Item]:
+        return self.arm.artifacts.removals(self.source).items()
+
+    @cached_property
+    def _listing(self) -> InputList:
+        listing = read_input_list(self.arm.project, self.arm.lock.sources[self.source].inputs)
+        assert listing is not None  # `input_names` has read it
+        return listing
+
+    def _file_name(self, role: str, number: int) -> str:
+        return self.arm.declared.roots(self.source).reveal(self._listing.by_role[role][number].name)
+
+    def describe(self, rows: np.ndarray) -> Iterator[Removal]:
+        sources = [self.source, *self.settings.against]
+        tests = without_defaults(self.settings.where)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            batch = rows[start : start + _ROWS_AT_ONCE]
+            own = _locations(self.arm, self.source, batch["document"])
+            copies = batch[np.isin(batch["reason"], [REASONS.index("duplicate"), REASONS.index("near-duplicate")])]
+            others = [
+                _locations(self.arm, name, copies["match"][copies["rule"] == at]) for at, name in enumerate(sources)
+            ]
+            for document, reason, rule, match, score in batch.tolist():
+                removal = Removal(**msgspec.structs.asdict(own[document]), reason=REASONS[reason])
+                if removal.reason == "where":
+                    removal.test = tests[rule] if self._complete or len(tests) == 1 else None
+                elif removal.reason == "exclude":
+                    if self._complete:
+                        removal.match, removal.score = (
+                            Location(file=self._file_name("exclude", rule), record=match),
+                            1.0,
+                        )
+                elif removal.reason == "contaminated":
+                    item = self.items[match]
+                    file = self._file_name(benchmark_role(rule), item.file)
+                    removal.match, removal.score = Location(file=file, record=item.record, id=item.id), score
+                else:
+                    removal.match, removal.score = others[rule][match], score
+                yield removal
+
+    def of(self, documents: list[int]) -> list[Removal]:
+        """Of some excluded documents."""
+        return list(self.describe(self.rows[self.rows["document"].searchsorted(np.array(documents, np.uint64))]))

@@ -1,0 +1,103 @@
+"""`removed`: every document that a filter left out, with its reason and the evidence."""
+
+import csv
+import json
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+import msgspec
+
+from pipeline.inspect.answers import Location, Matches, Removal
+from pipeline.inspect.evidence import Evidence, NoInputsError
+from pipeline.observer import SILENT, Observer
+from pipeline.project.locked_arm import LockedArm
+from stages.errors import InputError, nearest
+from stages.tiers.settings import EXCLUDED, REASONS
+
+
+def removed(
+    arm: LockedArm, source: str | None = None, reason: str | None = None, observer: Observer = SILENT
+) -> Iterator[Removal]:
+    """By source, then in the order of the files. Without `source`, of all that the arm trains or evaluates on."""
+    declared = arm.declared
+    if source is not None and source not in declared.sources:
+        raise InputError(f"Arm `{declared.name}` has no source `{source}`. {nearest(source, declared.sources)}")
+    if reason is not None and reason not in REASONS:
+        raise InputError(f"`{reason}` is no reason for a removal. {nearest(reason, REASONS)}")
+    chosen = []
+    for name in [source] if source else declared.arm.source_names:
+        evidence = Evidence(arm, name, observer)
+        rows = evidence.rows  # here, so that no error comes halfway through the list
+        chosen.append(evidence.describe(rows[rows["reason"] == REASONS.index(reason)] if reason else rows))
+    return (removal for removals in chosen for removal in removals)
+
+
+def add_removals(arm: LockedArm, matches: Matches, observer: Observer) -> None:
+    """For `find`: to each excluded document, as far as its reason can be told here."""
+    excluded = [key for key, match in matches.items() if match.tier == EXCLUDED]
+    for source in dict.fromkeys(source for source, _ in excluded):
+        documents = [document for name, document in excluded if name == source]
+        with suppress(NoInputsError):
+            for document, removal in zip(documents, Evidence(arm, source, observer).of(documents), strict=True):
+                matches[source, document].removal = removal
+
+
+def inline_table(values: dict[str, Any]) -> str:
+    """As a recipe would have it."""
+    return "{ " + ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items()) + " }"
+
+
+def in_words(removal: Removal) -> str:
+    """Its evidence, as a predicate."""
+    if removal.reason == "where":
+        return f"fails {inline_table(removal.test) if removal.test else 'a test'}"
+    if (match := removal.match) is None:
+        return "equals a listed document"
+    other = f"{match.file} record {match.record}" + (f" (id {match.id})" if match.id else "")
+    if match.source not in (None, removal.source):
+        other += f" of {match.source}"
+    if removal.reason == "contaminated":
+        return f"holds {removal.score:.0%} of {other}"
+    return f"is {removal.score:.3f} similar to {other}" if removal.reason == "near-duplicate" else f"equals {other}"
+
+
+def _write_lines(removals: Iterable[Removal], file: TextIO) -> None:
+    file.writelines(msgspec.json.encode(removal).decode() + "\n" for removal in removals)
+
+
+def _as_cell(value: object) -> object:
+    """A spreadsheet would run text that begins like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def _write_csv(removals: Iterable[Removal], file: TextIO) -> None:
+    writer, names = csv.writer(file), Location.__struct_fields__
+    writer.writerow([*names, "reason", "test", *(f"match_{name}" for name in names), "score"])
+    for removal in removals:
+        own, match = ([getattr(found, name, None) for name in names] for found in (removal, removal.match))
+        test = removal.test and inline_table(removal.test)
+        writer.writerow(map(_as_cell, [*own, removal.reason, test, *match, removal.score]))
+
+
+def _write_list(removals: Iterable[Removal], file: TextIO) -> None:
+    file.write(msgspec.json.encode({"removed": list(removals)}).decode() + "\n")
+
+
+_WRITERS = {".jsonl": _write_lines, ".csv": _write_csv, ".json": _write_list}
+
+
+def write_removals(removals: Iterable[Removal], out: Path) -> None:
+    """The file appears whole or not at all."""
+    if out.suffix.lower() not in _WRITERS or out.is_dir():
+        raise InputError(f"A list is one .jsonl, .csv or .json file, and {out} is none.\nTry `--out removed.jsonl`.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    partial = out.with_name(f".{out.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            _WRITERS[out.suffix.lower()](removals, file)
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)
