@@ -3,9 +3,11 @@ lock. `prepare` runs it on the project's store, and `verify` on an empty scratch
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from pipeline.build.engines import build_node, library_note
 from pipeline.build.shard_reuse import FinishedShards
 from pipeline.build.workers import Workers
 from pipeline.observer import Observer
@@ -74,13 +76,8 @@ class _ArmBuild:
             expected = self._locked_artifact(node.place, self.store)
             finished = FinishedShards(self.store, builder.digests, builder.observer, expected)
             supplies = Supplies(inputs, tokenizer, self.artifacts, self.store, finished, node.place in revisions)
-            stage = node.stage(supplies)
-            stage.revision = revisions.get(node.place) or revision_for(node, inputs)
-            try:
-                self._ensure(stage, node, inputs)
-            except LockMismatchError:
-                finished.discard_newer()
-                raise
+            revision = revisions.get(node.place) or revision_for(node, inputs)
+            build_node(node, supplies, revision, finished, partial(self._ensure, node=node, inputs=inputs))
             node.check(supplies)
         lock = kind.lock(locked_tokenizer, {name: source.digest for name, source in inputs.items()}, self.artifacts)
         return LockedArm(builder.project, self.declared, lock, self.artifacts)
@@ -94,6 +91,8 @@ class _ArmBuild:
         if self.lock and self.lock.tokenizer and self.lock.tokenizer.canary != pin.canary:
             message = "library changed: the tokenizer is the locked one, but gives other ids for the canary text"
             raise LockMismatchError(self.declared.name, [Finding("library", message, "tokens")])
+        if use := tokenizer.encoder().library_use():
+            self.builder.observer.note(library_note(self.declared.arm.tokenizer, use))
         return tokenizer, LockedTokenizer(files=pin.files, canary=pin.canary, vocabulary=tokenizer.encoder().vocabulary)
 
     def _locked_artifact(self, place: Place, store: Store) -> Artifact[Any] | None:

@@ -1,7 +1,7 @@
 """A project is any folder with `manifests/recipe.toml`. This says where everything in it lies."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class Project:
 
     @cached_property
     def recipe(self) -> Recipe:
-        return read_recipe(self.root / RECIPE)
+        return replace(read_recipe(self.root / RECIPE), root=self.root)
 
     @property
     def store(self) -> Store:
