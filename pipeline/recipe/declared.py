@@ -17,6 +17,7 @@ class Declared:
     sources: dict[str, Source]  # those of the mix, then those of `eval`, then those that only `against` names
     tokenizer: TokenizerSettings | None
     train: dict[str, Any]  # trainer settings, which no lock pins
+    root: Path | None = None  # of the project, unless the arm is read from a lock alone
 
     def seed_of(self, entry: MixEntry) -> int:
         return self.arm.seed if entry.seed is None else entry.seed

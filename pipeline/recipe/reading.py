@@ -30,6 +30,7 @@ class Recipe:
     sources: dict[str, Source]
     arms: dict[str, ArmSettings]
     train: dict[str, Any]
+    root: Path | None = None  # of its project
 
     def declare(self, name: str) -> Declared:
         """One arm with all that it refers to. This is the licence gate: no byte is read for an arm that fails here."""
@@ -52,7 +53,9 @@ class Recipe:
             )
         check_arm(name, arm, {source: sources[source] for source in arm.source_names})
         tokenizer = None if arm.tokenizer is None else self.tokenizers[arm.tokenizer]
-        return Declared(name, msgspec.structs.replace(arm, train={}), sources, tokenizer, self.train | arm.train)
+        return Declared(
+            name, msgspec.structs.replace(arm, train={}), sources, tokenizer, self.train | arm.train, self.root
+        )
 
 
 def _shortest(number: Decimal) -> Decimal:

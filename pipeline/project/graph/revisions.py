@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.project.artifacts import Place
-from pipeline.project.graph import examples
+from pipeline.project.graph import examples, frozen_unicode
 from pipeline.project.graph.node import Node
 from pipeline.project.graph.raw_tokens import needs_formats
 from pipeline.project.inputs import Inputs
@@ -36,6 +36,7 @@ CORRECTIONS: list[Correction] = [
     Correction("tokens", raw.REVISION, "every file of tokens is read as uint16", needs_formats, warns=False),
     Correction("tokens", sharing.REVISION, "each small file has a shard of its own", _has_many_small, warns=False),
     Correction("tokens", EXAMPLES_REVISION, examples.FAULT, examples.holds_examples),
+    Correction("tokens", frozen_unicode.REVISION, frozen_unicode.FAULT, frozen_unicode.depends_on_unicode),
 ]
 
 
