@@ -54,6 +54,13 @@ class Tokenizer:
         files = hash_tokenizer(spec)
         return cls(spec, TokenizerPin(files=files, canary=_load(spec, files)[1], bos=spec.bos, eos=spec.eos))
 
+    def can_load(self) -> bool:
+        """False if its engine is a library that is not installed, or that gives another canary."""
+        try:
+            return _load(self.spec, self.pin.files)[1] == self.pin.canary
+        except InputError:
+            return False
+
     def encoder(self) -> "Encoder":
         encoder, canary = _load(self.spec, self.pin.files)
         if canary != self.pin.canary:

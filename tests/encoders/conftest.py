@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 import zstandard
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -26,3 +27,13 @@ def smol_folder():
 def english(shared):
     with zstandard.open(shared / "corpus/web-en/part-0.jsonl.zst", "rb") as stream:
         return [json.loads(line)["text"] for line in stream.read().split(b"\n") if line]
+
+
+@pytest.fixture(scope="session")
+def pythia_folder():
+    return download("EleutherAI/pythia-70m")
+
+
+@pytest.fixture(scope="session")
+def chinese(shared):
+    return pq.read_table(shared / "corpus/web-zh/part-0.parquet")["text"].to_pylist()

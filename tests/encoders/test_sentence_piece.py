@@ -82,8 +82,8 @@ def test_files_by_role(model, tmp_path):
 
 def test_settings_are_light_and_decoding_needs_no_compiler(model):
     script = (
-        "import sys; from stages.encoders.settings import TokenizerSpec; assert 'numpy' not in sys.modules;"
-        "from stages.encoders.load import load_encoder;"
+        "import sys; from stages.tokenize.encoders.settings import TokenizerSpec; assert 'numpy' not in sys.modules;"
+        "from stages.tokenize.encoders.load import load_encoder;"
         "assert load_encoder(TokenizerSpec(path=sys.argv[1])).decode([4]) == 'a'; assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, model], check=True)

@@ -196,7 +196,11 @@ def test_a_broken_file_is_named(tmp_path, name, content, cause):
 def test_a_missing_library_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(InputError, match="`hf` extra"):
-        load(write_byte_level(tmp_path))
+        load(write_metaspace(tmp_path))
+    encoder = load(write_byte_level(tmp_path))
+    assert rows(encoder, ["hi"]) == [[256]]  # the kernel needs none
+    with pytest.raises(InputError, match="`hf` extra"):
+        encoder.decode([256])
 
 
 def test_pad_changes_no_id(tmp_path):

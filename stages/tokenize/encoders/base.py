@@ -12,7 +12,7 @@ from stages.errors import InputError, nearest
 from stages.files.lfs import refuse_lfs_pointer
 from stages.native.spans import Spans
 from stages.tokenize.encoders.canary import CANARY_TEXTS
-from stages.tokenize.encoders.settings import TokenizerSpec, Vocabulary
+from stages.tokenize.encoders.settings import Engine, TokenizerSpec, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,12 @@ class ChatFormat:
     aliases: Mapping[str, str]  # for each special token's text, a secret text that does encode as that token
     added: Sequence[str]  # the tokens, special or not, that are matched whole before the model runs
     mid_text: str  # one id's worth of text after which no prefix space is added; empty if none ever is
+
+
+@dataclass(frozen=True)
+class LibraryUse:
+    library: str  # its name and version
+    reason: str  # a clause that says why no kernel serves
 
 
 class Encoder(ABC):
@@ -38,6 +44,7 @@ class Encoder(ABC):
     chat: ChatFormat | None = None
     aliases: Mapping[str, str] = {}  # these two as in `ChatFormat`, but also where there is no template
     added: Sequence[str] = ()
+    old_engines: tuple[Engine, ...] = ()  # those that may have made an old lock, if the kernel does not rebuild it
 
     @property
     def dtype(self) -> np.dtype:
@@ -48,6 +55,10 @@ class Encoder(ABC):
         if not wrap:
             return self._encode(spans, None, None)
         return self._encode(spans, self.vocabulary.bos, self.vocabulary.eos)
+
+    def library_use(self) -> LibraryUse | None:
+        """None where a kernel of ours encodes."""
+        return None
 
     def canary(self) -> str:
         """A digest that changes when the library behind this tokenizer starts to give other ids."""

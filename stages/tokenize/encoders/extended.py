@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from stages.native.spans import Spans
-from stages.tokenize.encoders.base import ChatFormat, Encoder, wrap_ids
+from stages.tokenize.encoders.base import ChatFormat, Encoder, LibraryUse, wrap_ids
 from stages.tokenize.encoders.settings import Vocabulary
 
 
@@ -17,6 +17,7 @@ class ExtendedEncoder(Encoder):
 
     def __init__(self, model: Encoder, new_tokens: Sequence[str] = ()) -> None:
         self._model, self.drops_meta_space = model, model.drops_meta_space
+        self.old_engines = model.old_engines
         texts, own = model.token_bytes(), model.vocabulary
         silent = [token for token, text in enumerate(texts) if not text and not model.decode([token])]
         self.ids = {text: token for token in silent if (text := model.decode([token], special=True))}
@@ -35,6 +36,9 @@ class ExtendedEncoder(Encoder):
         tokens = {f"{role}_token": getattr(self.vocabulary, role) for role in ("bos", "eos", "pad")}
         variables = {name: texts.get(token, "") for name, token in tokens.items()}
         self.chat = ChatFormat({"default": source}, variables, self.aliases, self.added, mid_text="")
+
+    def library_use(self) -> LibraryUse | None:
+        return self._model.library_use()
 
     def _encode(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
         if not re.search(self._secret.encode(), spans.data.data):

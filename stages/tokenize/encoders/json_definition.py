@@ -101,7 +101,7 @@ def piece_bytes(definition: Definition) -> dict[int, bytes]:
     model = definition["model"]
     used = list(steps(definition, "normalizer", "piece_normalizer", "pre_tokenizer", "decoder"))
     kinds = {step.get("type") for step in used}
-    byte_values = _byte_alphabet() if "ByteLevel" in kinds or model.get("byte_level") else {}
+    byte_values = byte_alphabet() if "ByteLevel" in kinds or model.get("byte_level") else {}
     has_byte_pieces = model.get("byte_fallback") or "ByteFallback" in kinds
     meta_spaces = [step["replacement"] for step in used if step.get("type") == "Metaspace"] + [
         step["content"] for step in used if step.get("type") == "Replace" and step["pattern"] == {"String": " "}
@@ -130,7 +130,7 @@ def piece_bytes(definition: Definition) -> dict[int, bytes]:
     return {token: text_of(piece) for piece, token in model_vocabulary(definition).items()}
 
 
-def _byte_alphabet() -> dict[str, int]:
+def byte_alphabet() -> dict[str, int]:
     """Byte-level models write a printable Latin-1 byte as itself, and the others as U+0100 and up."""
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     others = sorted(set(range(0x100)) - set(printable))

@@ -11,6 +11,7 @@ from stages.errors import require
 class Library:
     def __init__(self, definition_json: str) -> None:
         tokenizers = require("tokenizers", extra="hf", purpose="A tokenizer.json")
+        self.name = f"`tokenizers` {tokenizers.__version__}"
         self.tokenizer = tokenizers.Tokenizer.from_str(definition_json)
         self._compiled = hasattr(self.tokenizer, "compile")
         if self._compiled:

@@ -15,7 +15,7 @@ META_SPACE = "\u2581"
 # Field numbers in sentencepiece_model.proto.
 _PIECES, _TRAINER, _NORMALIZER = 1, 2, 3
 _TEXT, _SCORE, _TYPE = 1, 2, 3
-_MODEL_TYPE = 3
+_MODEL_TYPE, _SPACE_AS_SUFFIX = 3, 24
 _CHARACTER_MAP, _DUMMY_PREFIX, _TRIM_SPACES, _ESCAPE_SPACES = 2, 3, 4, 5
 
 _FLOAT = struct.Struct("<f")
@@ -27,7 +27,13 @@ class ModelFile:
     scores: list[float]
     types: list[int]
     is_unigram: bool
-    is_identity: bool  # normalizing turns spaces into U+2581, and does nothing else
+    is_bpe: bool
+    only_escapes_spaces: bool  # normalizing turns spaces into U+2581, and does nothing else but the following
+    adds_dummy_prefix: bool
+
+    @property
+    def is_identity(self) -> bool:
+        return self.only_escapes_spaces and not self.adds_dummy_prefix
 
 
 def parse_model(content: bytes) -> ModelFile:
@@ -46,13 +52,16 @@ def parse_model(content: bytes) -> ModelFile:
         elif number in settings:
             settings[number].update(_fields(message))
     normalizer = settings[_NORMALIZER]
+    prefix = bool(normalizer.get(_DUMMY_PREFIX, True))
     return ModelFile(
         pieces,
         scores,
         types,
         is_unigram=settings[_TRAINER].get(_MODEL_TYPE, 1) == 1,
-        is_identity=not normalizer.get(_CHARACTER_MAP)
-        and not normalizer.get(_DUMMY_PREFIX, True)
+        is_bpe=settings[_TRAINER].get(_MODEL_TYPE) == 2,
+        adds_dummy_prefix=prefix,
+        only_escapes_spaces=not normalizer.get(_CHARACTER_MAP)
+        and not (prefix and settings[_TRAINER].get(_SPACE_AS_SUFFIX))
         and not normalizer.get(_TRIM_SPACES, True)
         and bool(normalizer.get(_ESCAPE_SPACES, True)),
     )

@@ -1,4 +1,4 @@
-"""SentencePiece models. The Unigram kernel encodes for those that it covers, and the library for all others."""
+"""SentencePiece models. The Unigram and BPE kernels encode for those that they cover, and the library for others."""
 
 import re
 import threading
@@ -12,7 +12,10 @@ import sentencepiece
 
 from stages.errors import InputError
 from stages.native.spans import Spans
-from stages.tokenize.encoders.base import Encoder, choose_vocabulary, read_tokenizer_file, wrap_ids
+from stages.tokenize.encoders.base import Encoder, LibraryUse, choose_vocabulary, read_tokenizer_file, wrap_ids
+from stages.tokenize.encoders.bpe.definitions import from_sentence_piece
+from stages.tokenize.encoders.bpe.encoder import BpeKernel
+from stages.tokenize.encoders.bpe.rules import NotCoveredError
 from stages.tokenize.encoders.model_file import BYTE, CONTROL, META_SPACE, UNKNOWN, parse_model
 from stages.tokenize.encoders.settings import TokenizerSpec
 
@@ -49,6 +52,23 @@ class SentencePieceEncoder(Encoder):
         self._lock = threading.Lock()
         self._trie: Trie | None = None
         self._may_use_kernel = self._model.is_unigram and self._model.is_identity
+        self._bpe: BpeKernel | None = None
+        self._reason = "its model is neither Unigram nor BPE"
+        if self._model.is_unigram:
+            self._reason = "it has long or unusual pieces" if self._model.is_identity else "it normalizes text"
+        elif spec.engine == "library":
+            self._reason = "it made the lock"
+        elif self._model.is_bpe:
+            try:
+                self._bpe = BpeKernel(from_sentence_piece(self._model), self.dtype, spec.engine)
+                self.old_engines = ("library",)
+            except NotCoveredError as error:
+                self._reason = str(error)
+
+    def library_use(self) -> LibraryUse | None:
+        return (
+            None if self._bpe or self.trie() else LibraryUse(f"SentencePiece {sentencepiece.__version__}", self._reason)
+        )
 
     def trie(self) -> "Trie | None":
         """The kernel's tables, if it covers this model. Built on first use, so that decoding never imports numba."""
@@ -61,6 +81,8 @@ class SentencePieceEncoder(Encoder):
             return self._trie
 
     def _encode(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
+        if self._bpe:
+            return self._bpe.encode(spans, bos, eos)
         trie = self.trie()
         if trie is None:
             return wrap_ids(*self._encode_with_library(spans), bos, eos)

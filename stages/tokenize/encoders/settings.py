@@ -1,6 +1,7 @@
 """Which tokenizer, as plain data that can travel to a worker. Light to import."""
 
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -9,12 +10,16 @@ from stages.errors import InputError
 # What is read beside a tokenizer.json, by role.
 COMPANIONS = {"config": "tokenizer_config.json", "chat_template": "chat_template.jinja"}
 
+# Who encodes. A kernel falls back on the library for what it does not cover, and the other two serve only old locks.
+Engine = Literal["kernel", "kernel-0.23", "library"]
+
 
 class TokenizerSpec(msgspec.Struct, frozen=True, kw_only=True):
     path: str  # absolute: a SentencePiece model, or a tokenizer.json or its folder
     bos: str | bool | None = None  # a token's text, or False for no BOS
     eos: str | None = None
     pad: str | None = None
+    engine: Engine = "kernel"
 
 
 class Vocabulary(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""Hugging Face tokenizer.json files, through `tokenizers`.
+"""Hugging Face tokenizer.json files, through the BPE kernel where it covers them, and else through `tokenizers`.
 
 Special tokens are renamed to random aliases, so no text can spell one, while a chat template still can. No id depends
 on the aliases. Where the tokenizer allows, short texts go to the library joined by one more such token (the *joint*),
@@ -9,6 +9,8 @@ needs a hundred times that in memory, and a longer text is cut where that change
 import re
 import secrets
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -18,7 +20,10 @@ import numpy as np
 from stages.errors import InputError, PipelineError
 from stages.native.spans import Spans
 from stages.tokenize.encoders import json_definition
-from stages.tokenize.encoders.base import ChatFormat, Encoder, choose_vocabulary, wrap_ids
+from stages.tokenize.encoders.base import ChatFormat, Encoder, LibraryUse, choose_vocabulary, wrap_ids
+from stages.tokenize.encoders.bpe.definitions import from_json
+from stages.tokenize.encoders.bpe.encoder import BpeKernel
+from stages.tokenize.encoders.bpe.rules import NotCoveredError
 from stages.tokenize.encoders.json_config import Config, read_config, read_json_object
 from stages.tokenize.encoders.json_library import Library
 from stages.tokenize.encoders.settings import TokenizerSpec
@@ -33,7 +38,7 @@ _CUT = re.compile(rb"(?<=[^\s])(?:[ \n]|\xe3\x80\x82|\xef\xbc\x8c)")
 
 
 class TokenizerJsonEncoder(Encoder):
-    def __init__(self, spec: TokenizerSpec, definition: json_definition.Definition, config: Config) -> None:
+    def __init__(self, spec: TokenizerSpec, path: Path, definition: json_definition.Definition, config: Config) -> None:
         ids = json_definition.model_vocabulary(definition)
         added = {token["content"]: token for token in definition.get("added_tokens") or []}
         declared = {role: config.named.get(f"{role}_token") for role in ("bos", "eos", "pad")}
@@ -47,35 +52,48 @@ class TokenizerJsonEncoder(Encoder):
         self._unknown = json_definition.unknown_id(definition)
 
         # A single character of the model's alphabet has no other spelling, so it keeps its id.
-        secret = secrets.token_hex(8)
+        secret = _as_letters(secrets.token_hex(8))
         hidden = [text for text in specials if len(text) > 1 or text not in ids]
-        aliases = {text: f"\x01{secret}{number:x}\x01" for number, text in enumerate(hidden)}
+        aliases = {text: f"\x01{secret}{_as_letters(str(number))}\x01" for number, text in enumerate(hidden)}
         self._joint = f"\x01{secret}\x01"
         listed = ids | {text: token["id"] for text, token in added.items()}
         json_definition.switch_off_extras(definition)
         json_definition.rename_tokens(
             definition, aliases | {self._joint: self._joint}, listed | {self._joint: max(listed.values()) + 1}
         )
-        self._library = Library(msgspec.json.encode(definition).decode())
-        self._definition = definition
+        self._definition, self._path = definition, path
+        try:
+            if spec.engine == "library":
+                raise NotCoveredError("it made the lock")
+            model = from_json(definition)
+        except NotCoveredError as error:
+            model, self._reason = None, str(error)
+        in_file = ids | {token["content"]: token["id"] for token in definition["added_tokens"]}
 
-        # The library numbers added tokens by itself, whatever the file says.
-        self._added = {
-            text: self._library.tokenizer.token_to_id(aliases.get(text, text)) for text in [*added, *specials]
-        }
+        def id_of(text: str) -> int:
+            """The library numbers added tokens by itself. 1.0 cannot look up one that normalizing changes."""
+            found = None if model else self._library.tokenizer.token_to_id(text)
+            return in_file[text] if found is None else found
+
+        self._added = {text: id_of(aliases.get(text, text)) for text in [*added, *specials]}
         ids |= self._added
         self.vocabulary = choose_vocabulary(
             spec, size=max(ids.values()) + 1, declared=declared, find=ids.get, specials=specials
         )
         self._special = {ids[text] for text in specials}
         self._spellings = {alias: text for text, alias in aliases.items()}
-        self._alias = re.compile(f"\x01{secret}[0-9a-f]+\x01")
-        self._joint_id = self._library.tokenizer.token_to_id(self._joint)
+        self._alias = re.compile(f"\x01{secret}[a-p]+\x01")
+        self._joint_id = id_of(self._joint)
         ignores_position = json_definition.ignores_position(definition)
         self._may_join = ignores_position and self._joint_id >= self.vocabulary.size
         self._may_cut = json_definition.decides_locally(definition)
 
         self.aliases, self.added = aliases, list(self._added)
+        self._kernel = None
+        if model:
+            self._kernel = BpeKernel(model, self.dtype, spec.engine)
+            self.old_engines = ("kernel-0.23", "library") if model.rules.depends_on_unicode else ("library",)
+
         if config.templates:
             chosen = {"bos_token": "" if spec.bos is False else spec.bos, "eos_token": spec.eos}
             self.chat = ChatFormat(
@@ -86,7 +104,18 @@ class TokenizerJsonEncoder(Encoder):
                 mid_text="" if ignores_position else self._joint,
             )
 
+    @cached_property
+    def _library(self) -> Library:
+        """Where the kernel encodes, only decoding needs it."""
+        with _loading(self._path):
+            return Library(msgspec.json.encode(self._definition).decode())
+
+    def library_use(self) -> LibraryUse | None:
+        return None if self._kernel else LibraryUse(self._library.name, self._reason)
+
     def _encode(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
+        if self._kernel:
+            return self._kernel.encode(spans, bos, eos)
         segments, firsts = self._cut_long_texts(spans)
         if len(segments) == len(spans):
             return self._encode_segments(spans, bos, eos)
@@ -180,15 +209,26 @@ def _runs(spans: Spans, size: int) -> list[slice]:
     return [slice(low, high) for low, high in pairwise([*starts, len(spans)])]
 
 
+def _as_letters(digits: str) -> str:
+    """The kernel is quickest on an alias that is one word."""
+    return digits.translate(str.maketrans("0123456789", "ghijklmnop"))
+
+
 def load(spec: TokenizerSpec, files: dict[str, Path]) -> Encoder:
     definition, config = read_json_object(files["tokenizer"]), read_config(files)
+    with _loading(files["tokenizer"]):
+        return TokenizerJsonEncoder(spec, files["tokenizer"], definition, config)
+
+
+@contextmanager
+def _loading(path: Path) -> Iterator[None]:
     try:
-        return TokenizerJsonEncoder(spec, definition, config)
+        yield
     except (PipelineError, MemoryError):
         raise
     except Exception as error:  # the library raises no narrower class, and a definition can be wrong anywhere
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise InputError(
-            f"{files['tokenizer']} is not a tokenizer.json that `tokenizers` can load: {cause}.\n"
+            f"{path} is not a tokenizer.json that `tokenizers` can load: {cause}.\n"
             "Restore it, or set `path` to a SentencePiece model, a tokenizer.json or its folder."
         ) from None

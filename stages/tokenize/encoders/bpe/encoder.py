@@ -1,0 +1,35 @@
+"""Run the BPE kernel. Its tables are built on first use, so that decoding never imports numba."""
+
+import threading
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stages.native.spans import Spans
+from stages.tokenize.encoders.bpe.definitions import Model
+from stages.tokenize.encoders.bpe.rules import UNICODE
+
+if TYPE_CHECKING:
+    from stages.tokenize.encoders.bpe.tables import Scratch, Tables
+
+
+class BpeKernel:
+    """Threads may share one. Caches outlive a call, and there are as many as threads have used it at once."""
+
+    def __init__(self, model: Model, dtype: np.dtype, engine: str) -> None:
+        self._model, self._dtype, self._unicode = model, dtype, UNICODE[engine]
+        self._lock = threading.Lock()
+        self._tables: Tables | None = None
+        self._idle: list[Scratch] = []
+
+    def encode(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """Ids and offsets, as `Encoder.encode` gives them."""
+        from stages.tokenize.encoders.bpe.phrases import encode_spans
+        from stages.tokenize.encoders.bpe.tables import Scratch, build_tables
+
+        with self._lock:
+            self._tables = self._tables or build_tables(self._model, self._dtype, self._unicode)
+            scratch = self._idle.pop() if self._idle else Scratch.new()
+        encoded = encode_spans(self._tables, scratch, spans, bos, eos)
+        self._idle.append(scratch)
+        return encoded

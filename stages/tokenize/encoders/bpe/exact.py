@@ -1,0 +1,120 @@
+"""Any text to its ids, by the steps of `tokenizers`: find the added tokens that are matched in raw text, normalize what
+lies between them, find the other added tokens in that, split the rest into words, and merge each word."""
+
+from numpy import int64
+
+from stages.native.pointers import Pointer, copy, subroutine
+from stages.tokenize.encoders.bpe.cache import IS_WORD, key_of, line_of, recall, remember
+from stages.tokenize.encoders.bpe.characters import SPACE, before, decode
+from stages.tokenize.encoders.bpe.merges import MODEL, NONE, NORMALIZED_ADDED, RAW_ADDED, longest, merge, put
+from stages.tokenize.encoders.bpe.nfc import normalize
+from stages.tokenize.encoders.bpe.rules import ALWAYS, FIRST
+from stages.tokenize.encoders.bpe.splits import WHITE, skip, word_end
+from stages.tokenize.encoders.bpe.tables import STRIPS_LEFT, STRIPS_RIGHT, Scratch, Tables
+
+START = int64(1)  # of the normalized text in its buffer, which leaves room for a prefix space
+
+
+@subroutine
+def encode_exactly(
+    tables: Tables, scratch: Scratch, data: Pointer, at: int, end: int, first: bool, ids: Pointer, out: int
+) -> tuple[int, bool]:
+    """Write the ids of `data[at:end]` at `ids[out]`. `first` says that it starts a text; else it goes on from a cut.
+
+    Gives the ids' end, and whether they are *settled*: the same whatever phrase follows.
+    """
+    rules, text = tables.rules, scratch.normalized
+    settled = not tables.classes[decode(data, before(data, end))[0]] & WHITE
+    fresh = first  # at the start of the text or just after an added token
+    while at < end:
+        raw_token, stop, resume, reaches_end = _find_added(tables, RAW_ADDED, data, at, end)
+        settled &= not reaches_end
+        if raw_token != NONE and tables.strips[raw_token] & STRIPS_LEFT:
+            while stop > at and tables.classes[decode(data, before(data, stop))[0]] & WHITE:
+                stop = before(data, stop)
+        if raw_token != NONE and tables.strips[raw_token] & STRIPS_RIGHT:
+            resume = skip(tables.classes, data, resume, end, WHITE)
+
+        low, size = START, _normalize(tables, scratch, data, at, stop, fresh) if stop > at else START
+        settled &= raw_token != NONE or not tables.sticky[text[size - 1]]
+        while low < size:
+            token, high, after, reaches_end = _find_added(tables, NORMALIZED_ADDED, text, low, size)
+            settled &= raw_token != NONE or not reaches_end
+            wants_prefix = fresh and (rules.prefix == ALWAYS or (rules.prefix == FIRST and first))
+            if wants_prefix and low < high and text[low] != SPACE:
+                low -= 1
+                text[low] = SPACE
+            while low < high:
+                word = word_end(rules, tables.classes, text, low, high)
+                # A phrase of one word is about to be cached as a phrase.
+                alone = low == START and word == size and not fresh
+                low, out = word, _encode_word(tables, scratch, low, word, not alone, ids, out)
+            if token != NONE:
+                out, fresh, first = put(tables.merges, ids, out, token), True, False
+            low = after
+
+        if raw_token != NONE:
+            out, fresh, first = put(tables.merges, ids, out, raw_token), True, False
+        at = resume
+    return out, settled
+
+
+@subroutine
+def _find_added(tables: Tables, root: int, text: Pointer, at: int, end: int) -> tuple[int, int, int, bool]:
+    """The first, and there the longest, added token with its start and end, or NONE and `end` twice. Last comes
+    whether one could reach `end` or go beyond it."""
+    reaches_end, row = False, (root - RAW_ADDED) * 257
+    if tables.starts_added[row + 256]:
+        for start in range(at, end):
+            if tables.starts_added[row + text[start]]:
+                token, stop, node = longest(tables.merges, root, text, start, end)
+                reaches_end |= node != NONE
+                if token != NONE:
+                    return token, start, stop, reaches_end
+    return NONE, end, end, reaches_end
+
+
+@subroutine
+def _normalize(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: int, fresh: bool) -> int:
+    """Into `scratch.normalized`, from START up to the result. Spaces stay spaces, and U+2581 becomes one."""
+    text, out = scratch.normalized, START
+    if tables.rules.nfc:
+        return normalize(tables.nfc, data, at, end, scratch.spare, text, out)
+    if not tables.rules.meta_space:
+        copy(text, out, data, at, end - at)
+        return out + end - at
+    if fresh and tables.rules.prepends:
+        text[out] = SPACE
+        out += 1
+    while at < end:
+        if data[at] == 0xE2 and data[at + 1] == 0x96 and data[at + 2] == 0x81:
+            text[out], at = SPACE, at + 3
+        else:
+            text[out], at = data[at], at + 1
+        out += 1
+    return out
+
+
+@subroutine
+def _encode_word(tables: Tables, scratch: Scratch, at: int, end: int, cached: bool, ids: Pointer, out: int) -> int:
+    merges, text, start = tables.merges, scratch.normalized, out
+    low, high = key_of(text, at, end - at)
+    high |= IS_WORD
+    if cached:
+        out = recall(scratch.cache, line_of(low, high), low, high, merges.width, ids, out)
+        if out > start:
+            return out
+    node = longest(merges, MODEL, text, at, end)[2] if tables.ignore_merges else NONE
+    if node != NONE and merges.edges[2 * node + 1]:
+        out = put(merges, ids, out, int64(merges.edges[2 * node + 1] >> 1) - 1)
+    else:
+        if tables.lacks_bytes:  # the library leaves out a byte that has no token, and merges across the gap
+            kept = at
+            for index in range(at, end):
+                text[kept] = text[index]
+                kept += merges.byte_ids[text[index]] != NONE
+            end = kept
+        out = merge(merges, scratch.workspace, text, at, end, ids, out)
+    if cached:
+        remember(scratch.cache, low, high, merges.width, ids, start, out)
+    return out

@@ -1,0 +1,238 @@
+"""From a word to its tokens, in linear time and with no memory but the ids.
+
+BPE merges the best-ranked pair, leftmost first, until none is left. Its result is also the only way to spell the word
+in which each token *fits* the one before it: BPE, run on the text of the two alone, would give those two. So we take
+the longest token that fits, and step back when there is none. No position is reached twice.
+
+An *atom* is what merging starts from: a byte, or in a model with byte fallback a character.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import int64, uint32, uint64
+
+from stages.native.jit import kernel
+from stages.native.pointers import Pointer, borrow, copy, read, subroutine, write
+from stages.tokenize.encoders.bpe.characters import decode
+
+BITS = 21  # of a token's id
+RANK_BITS = 64 - 2 * BITS
+NO_RANK = (1 << RANK_BITS) - 1
+LONGEST = 1024  # bytes in a token
+NONE, IRREGULAR = int64(-1), int64(-2)
+VERDICT_BITS = 16
+# The roots of the three tries. Any other node is numbered by the slot of the edge that leads to it.
+MODEL, RAW_ADDED, NORMALIZED_ADDED = (int64((1 << 23) + root) for root in range(3))
+MIX = uint64(0x9E3779B97F4A7C15)
+
+
+class Merges(NamedTuple):
+    text: np.ndarray  # uint8[bytes]: token `t` is `text[starts[t]:starts[t + 1]]`
+    starts: np.ndarray  # int32[tokens + 1]
+    left: np.ndarray  # int32[tokens]: the two tokens that BPE makes it from
+    right: np.ndarray
+    born: np.ndarray  # the rank of that merge. NONE for an atom; IRREGULAR unless ranks rise all the way up to it
+    shorter: np.ndarray  # the longest token that it starts with
+    # Hash tables with linear probing, in which 0 is an empty slot.
+    edges: np.ndarray  # uint32[slots, 2]: `(node << 8 | byte) + 1`, and `(token + 1) << 1 | whether BPE can make it`
+    edge_bits: int
+    pairs: np.ndarray  # uint64[slots]: `left + 1`, `right` and the merge's rank
+    merged: np.ndarray  # int32[slots]
+    pair_bits: int
+    crossed: np.ndarray  # bool[256, 256]: whether any merge joins these two bytes
+    byte_ids: np.ndarray  # int32[256]: for characters that are no token
+    atoms_are_bytes: bool
+    width: int  # bytes of a stored id
+
+
+class Workspace(NamedTuple):
+    text: np.ndarray  # uint8[2 * LONGEST]
+    symbols: np.ndarray  # int32[2 * LONGEST]
+    slots: np.ndarray  # int32[2 * LONGEST]: of the pair that starts at each symbol
+    verdicts: np.ndarray  # uint64[1 << VERDICT_BITS]: recent pairs, and in the lowest bit whether they fit
+
+    @classmethod
+    def new(cls) -> "Workspace":
+        symbols, slots = np.empty((2, 2 * LONGEST), np.int32)
+        return cls(np.empty(2 * LONGEST, np.uint8), symbols, slots, np.zeros(1 << VERDICT_BITS, uint64))
+
+
+@subroutine
+def edge_slot(merges: Merges, node: int, byte: int) -> int:
+    """Where that edge is, or else the empty slot where it would be."""
+    key = (node << 8 | byte) + 1
+    slot = int64(uint64(key) * MIX >> uint64(64 - merges.edge_bits))
+    while merges.edges[2 * slot] != key and merges.edges[2 * slot]:
+        slot = slot + 1 & (1 << merges.edge_bits) - 1
+    return slot
+
+
+@subroutine
+def _pair_key(left: int, right: int) -> uint64:
+    return uint64(left + 1 << BITS | right)
+
+
+@subroutine
+def _pair_slot(merges: Merges, left: int, right: int) -> int:
+    key = _pair_key(left, right)
+    slot = int64(key * MIX >> uint64(64 - merges.pair_bits))
+    while merges.pairs[slot] >> uint64(RANK_BITS) != key and merges.pairs[slot]:
+        slot = slot + 1 & (1 << merges.pair_bits) - 1
+    return slot
+
+
+@subroutine
+def _rank(merges: Merges, slot: int) -> int:
+    return int64(merges.pairs[slot]) & NO_RANK if merges.pairs[slot] else NO_RANK
+
+
+@subroutine
+def longest(merges: Merges, node: int, text: Pointer, at: int, end: int) -> tuple[int, int, int]:
+    """The longest token of a trie that starts at `text[at]`, or NONE, and its end. Last comes the node that all of
+    `text[at:end]` leads to, or NONE."""
+    token, stop = NONE, at
+    while at < end:
+        node = edge_slot(merges, node, int64(text[at]))
+        if not merges.edges[2 * node]:
+            return token, stop, NONE
+        at += 1
+        value = int64(merges.edges[2 * node + 1])
+        if value & 1:
+            token, stop = (value >> 1) - 1, at
+    return token, stop, node
+
+
+@subroutine
+def _merge_plainly(merges: Merges, workspace: Workspace, size: int) -> int:
+    """BPE as it is defined, in quadratic time, from `workspace.text` to `symbols`. Gives their count, or 0."""
+    text, symbols, slots = workspace.text, workspace.symbols, workspace.slots
+    count, at = 0, int64(0)
+    while at < size:
+        symbols[count], at, _ = longest(
+            merges, MODEL, text, at, at + 1 if merges.atoms_are_bytes else decode(text, at)[1]
+        )
+        if symbols[count] == NONE:
+            return 0
+        count += 1
+    low, high = 0, count - 1  # the pairs to look up
+    while count > 1:
+        for index in range(max(low, 0), min(high, count - 1)):
+            slots[index] = _pair_slot(merges, int64(symbols[index]), int64(symbols[index + 1]))
+        best, best_rank = 0, NO_RANK
+        for index in range(count - 1):
+            rank = _rank(merges, int64(slots[index]))
+            if rank < best_rank:
+                best, best_rank = index, rank
+        if best_rank == NO_RANK:
+            break
+        symbols[best] = merges.merged[slots[best]]
+        count -= 1
+        copy(symbols, best + 1, symbols, best + 2, 4 * (count - best - 1))
+        copy(slots, best + 1, slots, best + 2, 4 * (count - best - 1))
+        low, high = best - 1, best + 1
+    return count
+
+
+@subroutine
+def _length(merges: Merges, token: int) -> int:
+    return merges.starts[token + 1] - merges.starts[token]
+
+
+@subroutine
+def _fits(merges: Merges, workspace: Workspace, left: int, right: int) -> bool:
+    """Undo the two tokens' merges, the latest first, and see whether one across the gap would have come sooner."""
+    if merges.born[left] == IRREGULAR or merges.born[right] == IRREGULAR:
+        size = _length(merges, left)
+        copy(workspace.text, 0, merges.text, merges.starts[left], size)
+        copy(workspace.text, size, merges.text, merges.starts[right], _length(merges, right))
+        return _merge_plainly(merges, workspace, size + _length(merges, right)) == 2 and workspace.symbols[0] == left
+    limit = int64(NO_RANK)
+    while _rank(merges, _pair_slot(merges, left, right)) >= limit:
+        if merges.born[left] > merges.born[right]:
+            limit, left = int64(merges.born[left]), int64(merges.right[left])
+        elif merges.born[right] != NONE:  # a tie goes to the gap, which lies further left
+            limit, right = merges.born[right] + 1, int64(merges.left[right])
+        else:
+            return True
+    return False
+
+
+@subroutine
+def put(merges: Merges, ids: Pointer, out: int, token: int) -> int:
+    """`ids` is bytes, so that one kernel serves both widths. A narrow id spills zeros onto the next one's place."""
+    write(ids, out, uint32(token))
+    return out + merges.width
+
+
+@subroutine
+def merge(merges: Merges, workspace: Workspace, text: Pointer, at: int, end: int, ids: Pointer, out: int) -> int:
+    """Write the ids of the word `text[at:end]` at `ids[out]`, and give where they end."""
+    previous, floor = NONE, out  # nothing before `floor` can change
+    while at < end:
+        token, stop, _ = longest(merges, MODEL, text, at, end)
+        if token == NONE:
+            stop = decode(text, at)[1]
+            for index in range(at, stop):
+                out = put(merges, ids, out, int64(merges.byte_ids[text[index]]))
+            previous, floor, at = NONE, out, stop
+            continue
+        while previous != NONE and merges.crossed[text[at - 1] << 8 | text[at]]:
+            key = _pair_key(previous, token)
+            slot = int64(key * MIX >> uint64(64 - VERDICT_BITS))
+            if workspace.verdicts[slot] >> uint64(1) != key:
+                workspace.verdicts[slot] = key << uint64(1) | uint64(_fits(merges, workspace, previous, token))
+            if workspace.verdicts[slot] & uint64(1):
+                break
+            token = int64(merges.shorter[token])
+            while token == NONE:
+                out, at, token = out - merges.width, at - _length(merges, previous), int64(merges.shorter[previous])
+                previous = NONE
+                if out > floor:
+                    previous = int64(read(ids, out - merges.width, uint32)) & (1 << 8 * merges.width) - 1
+            stop = at + _length(merges, token)
+        previous, at, out = token, stop, put(merges, ids, out, token)
+    return out
+
+
+@kernel
+def fill_trie(owned: Merges, root: int, text: np.ndarray, starts: np.ndarray, values: np.ndarray) -> None:
+    """Enter `text[starts[k]:starts[k + 1]]` with `values[k]`. The first ones get the quickest slots."""
+    merges = borrow(owned)
+    for number in range(len(values)):
+        node = root
+        for at in range(starts[number], starts[number + 1]):
+            parent, node = node, edge_slot(merges, node, int64(text[at]))
+            merges.edges[2 * node] = (parent << 8 | text[at]) + 1
+        if node != root:
+            merges.edges[2 * node + 1] = values[number]
+
+
+@kernel
+def find_merges(owned: Merges, owned_workspace: Workspace, shortest_first: np.ndarray, ranks: np.ndarray) -> None:
+    """Fill all but the tries. `ranks` has for each byte of `text` the rank of the merge that joins its token there.
+
+    BPE makes a token in only one way, whatever surrounds it, so no other merge is kept.
+    """
+    merges, workspace = borrow(owned), borrow(owned_workspace)
+    text, zero = workspace.text, int64(0)
+    for token in shortest_first:
+        start, size = merges.starts[token], _length(merges, token)
+        copy(text, 0, merges.text, start, size)
+        shorter, _, node = longest(merges, MODEL, text, zero, size)
+        merges.shorter[token] = shorter
+        if size > (1 if merges.atoms_are_bytes else decode(text, zero)[1]):
+            if _merge_plainly(merges, workspace, size) != 2:
+                continue
+            left, right = int64(workspace.symbols[0]), int64(workspace.symbols[1])
+            gap = start + _length(merges, left)
+            rank = ranks[gap]
+            if rank == NO_RANK:
+                continue
+            slot = _pair_slot(merges, left, right)
+            merges.pairs[slot] = _pair_key(left, right) << uint64(RANK_BITS) | uint64(rank)
+            merges.merged[slot], merges.left[token], merges.right[token] = token, left, right
+            rises = IRREGULAR < merges.born[left] < rank and IRREGULAR < merges.born[right] < rank
+            merges.born[token] = rank if rises else IRREGULAR
+            merges.crossed[merges.text[gap - 1] << 8 | merges.text[gap]] = True
+        merges.edges[2 * node + 1] |= 1

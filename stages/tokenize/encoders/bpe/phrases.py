@@ -1,0 +1,140 @@
+"""The fast path of the BPE kernel, which serves nearly all of a text in English.
+
+Every covered split ends a word before a space that follows no white space, and between an ASCII letter and any other
+ASCII character but an apostrophe. Vector instructions find these *cuts*, and the *phrase* between two is looked up
+whole. Only a miss runs the tokenizer's own rules, which also tell whether the cut after it holds: an added token might
+span it, for one. Text goes in blocks, so that all of a block's look-ups wait for memory together.
+"""
+
+import numpy as np
+from numpy import int64, uint64
+
+from stages.native.jit import kernel, prefetch
+from stages.native.pointers import Pointer, between, borrow, copy, count_bits, lowest_bit, subroutine
+from stages.native.spans import Spans, read_only
+from stages.tokenize.encoders.bpe.cache import key_of, line_of, recall, remember
+from stages.tokenize.encoders.bpe.characters import SPACE
+from stages.tokenize.encoders.bpe.exact import encode_exactly
+from stages.tokenize.encoders.bpe.merges import NONE, put
+from stages.tokenize.encoders.bpe.nfc import GROWTH
+from stages.tokenize.encoders.bpe.splits import APOSTROPHE
+from stages.tokenize.encoders.bpe.tables import BLOCK, PADDING, Scratch, Tables
+
+ONE, TOP = uint64(1), uint64(63)
+
+
+def encode_spans(
+    tables: Tables, scratch: Scratch, spans: Spans, bos: int | None, eos: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """There is room for the worst case, since pages that stay untouched cost nothing."""
+    sizes, growth = spans.ends - spans.starts, GROWTH if tables.rules.nfc else 1
+    # A normalized byte gives at most one id, and at most one prefix space comes before it.
+    most = (growth + tables.has_prefix) * int(sizes.sum()) + 2 * len(spans)
+    ids, offsets = np.empty(most + PADDING, f"<u{tables.merges.width}"), np.zeros(len(spans) + 1, np.int64)
+    if (room := growth * int(sizes.max(initial=0)) + PADDING) > len(scratch.normalized):
+        scratch = scratch._replace(normalized=np.empty(room, np.uint8), spare=np.empty(room, np.uint8))
+    data, starts, ends = map(read_only, (spans.data, spans.starts, spans.ends))
+    before, after = (NONE if token is None else token for token in (bos, eos))
+    _encode(tables, scratch, data, starts, ends, before, after, ids.view(np.uint8), offsets)
+    ids.resize(offsets[-1], refcheck=False)
+    return ids, offsets
+
+
+@kernel
+def _encode(
+    owned_tables: Tables,
+    owned_scratch: Scratch,
+    owned_data: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    bos: int,
+    eos: int,
+    owned_ids: np.ndarray,
+    offsets: np.ndarray,
+) -> None:
+    """`owned_ids` is bytes, and `offsets` count ids."""
+    tables, scratch, data, ids = borrow(owned_tables), borrow(owned_scratch), borrow(owned_data), borrow(owned_ids)
+    cuts, keys, width = scratch.cuts, scratch.keys, tables.merges.width
+    out = int64(0)
+    for number in range(len(starts)):
+        if bos != NONE:
+            out = put(tables.merges, ids, out, bos)
+        at, end = starts[number], ends[number]
+        while at < end:
+            base, count = at, _cut_block(tables, scratch, data, at, end)
+            for index in range(count):
+                low, high = key_of(scratch.block, int64(cuts[index]), int64(cuts[index + 1] - cuts[index]))
+                line = line_of(low, high)
+                prefetch(owned_scratch.cache, line)
+                keys[3 * index], keys[3 * index + 1], keys[3 * index + 2] = low, high, line
+
+            index, first = 0, tables.has_prefix and at == starts[number]
+            while True:
+                while index < count and not first:
+                    low, high, line = keys[3 * index], keys[3 * index + 1], int64(keys[3 * index + 2])
+                    after = recall(scratch.cache, line, low, high, width, ids, out)
+                    if after == out:
+                        break
+                    out, index = after, index + 1
+                at = base + cuts[index]
+                if count and index == count:
+                    break
+
+                stop = base + cuts[index + 1] if count else _next_cut(tables, data, at + 1, end)
+                cacheable = count > 0 and not first
+                while True:
+                    after, settled = encode_exactly(tables, scratch, data, at, stop, first, ids, out)
+                    if settled or stop == end:
+                        break
+                    stop, cacheable = _next_cut(tables, data, 2 * stop - at, end), False  # doubling keeps it linear
+                if settled and cacheable:
+                    remember(scratch.cache, keys[3 * index], keys[3 * index + 1], width, ids, out, after)
+                at, out, first = stop, after, False
+                while index < count and base + cuts[index] < at:
+                    index += 1
+                if base + cuts[index] != at:
+                    break
+        if eos != NONE:
+            out = put(tables.merges, ids, out, eos)
+        offsets[number + 1] = out >> (width >> 1)
+
+
+@subroutine
+def _cut_block(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: int) -> int:
+    """Copy up to BLOCK bytes and count their whole phrases. Phrase `k` is `block[cuts[k]:cuts[k + 1]]`."""
+    block, cuts, size = scratch.block, scratch.cuts, min(end - at, BLOCK)
+    copy(block, 0, data, at, size)
+    after_letters = ~uint64(0) if tables.cuts_after_letters else uint64(0)
+    count, last_letter, last_visible = 0, uint64(0), uint64(0)
+    cuts[0] = 0
+    for start in range(0, size, 64):
+        letters = between(block, start, 0x41, 0x5A) | between(block, start, 0x61, 0x7A)
+        others = between(block, start, 0, 0x7F) & ~letters & ~between(block, start, APOSTROPHE, APOSTROPHE)
+        visible = between(block, start, SPACE + 1, 0xFF)
+        found = (letters << ONE | last_letter) & others & after_letters
+        found |= (visible << ONE | last_visible) & between(block, start, SPACE, SPACE)
+        last_letter, last_visible = letters >> TOP, visible >> TOP
+        if size - start < 64:
+            found &= (ONE << uint64(size - start)) - ONE
+        written, count = count, count + count_bits(found)
+        while written < count:  # 16 at a time, of which the last may be junk, so that the branch is predictable
+            for _ in range(16):
+                written += 1
+                cuts[written] = start + lowest_bit(found)
+                found &= found - ONE
+    cuts[count + 1] = size
+    return count + (at + size == end)
+
+
+@subroutine
+def _next_cut(tables: Tables, data: Pointer, at: int, end: int) -> int:
+    """The first from `at` on, or `end`."""
+    while at < end:
+        left, right = data[at - 1], data[at]
+        if right == SPACE and left > SPACE:
+            return at
+        is_other = right < 0x80 and not 0x61 <= right | 0x20 <= 0x7A and right != APOSTROPHE
+        if is_other and 0x61 <= left | 0x20 <= 0x7A and tables.cuts_after_letters:
+            return at
+        at += 1
+    return end

@@ -1,0 +1,151 @@
+"""A BPE model as the arrays that the kernel reads, and the arrays that it works in.
+
+Building takes about a microsecond for each token. Threads share the tables, and each has a `Scratch` of 17 MiB.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stages.tokenize.encoders.bpe.cache import new_cache
+from stages.tokenize.encoders.bpe.definitions import Model
+from stages.tokenize.encoders.bpe.merges import (
+    MODEL,
+    NO_RANK,
+    NONE,
+    NORMALIZED_ADDED,
+    RAW_ADDED,
+    Merges,
+    Workspace,
+    fill_trie,
+    find_merges,
+)
+from stages.tokenize.encoders.bpe.nfc import NO_NFC, Nfc, nfc_tables
+from stages.tokenize.encoders.bpe.rules import GPT2, META_SPACE, NEVER, WHOLE, Rules, Unicode
+from stages.tokenize.encoders.bpe.splits import character_classes
+from stages.tokenize.encoders.json_definition import byte_alphabet
+
+BLOCK = 1024  # bytes of text that are cut into phrases at once
+STRIPS_LEFT, STRIPS_RIGHT = 1, 2
+PADDING = 64  # what vector loads and stores may touch beyond the end of a buffer
+
+
+class Tables(NamedTuple):
+    rules: Rules
+    merges: Merges
+    nfc: Nfc
+    classes: np.ndarray  # uint8[CODE_POINTS]
+    starts_added: np.ndarray  # bool[2, 257]: whether a raw, or a normalized, added token starts with a byte; with any
+    strips: np.ndarray  # uint8[tokens]: which sides of an added token swallow white space
+    sticky: np.ndarray  # bool[256]: whether a token may span a cut after this byte
+    cuts_after_letters: bool
+    has_prefix: bool  # whether the start of a text differs from what follows a cut
+    ignore_merges: bool
+    lacks_bytes: bool
+
+
+class Scratch(NamedTuple):
+    cache: np.ndarray
+    workspace: Workspace
+    block: np.ndarray  # uint8[BLOCK + PADDING]
+    cuts: np.ndarray  # int32[BLOCK + PADDING]
+    keys: np.ndarray  # uint64[BLOCK, 3]: each phrase's key and line in the cache
+    normalized: np.ndarray  # uint8: room for the longest text, normalized
+    spare: np.ndarray  # and the same again
+
+    @classmethod
+    def new(cls) -> "Scratch":
+        block, cuts = np.zeros(BLOCK + PADDING, np.uint8), np.empty(BLOCK + PADDING, np.int32)
+        keys = np.empty((BLOCK, 3), np.uint64)
+        return cls(new_cache(), Workspace.new(), block, cuts, keys, *np.empty((2, 1 << 20), np.uint8))
+
+
+def build_tables(model: Model, dtype: np.dtype, unicode: Unicode) -> Tables:
+    rules = model.rules
+    merges = _merges(model, dtype)
+    starts_added = np.zeros((2, 257), bool)
+    strips = np.zeros(max((token.id for token in model.added), default=0) + 1, np.uint8)
+    for token in model.added:
+        starts_added[int(token.normalized), [token.text.encode()[0], 256]] = True
+        strips[token.id] = STRIPS_LEFT * token.strips_left | STRIPS_RIGHT * token.strips_right
+
+    # Without a split, a cut holds only where no merge crosses it.
+    crossed = merges.crossed & (rules.split == WHOLE)
+    letters = np.array([bytes([byte]).isalpha() for byte in range(256)])
+    others = ~letters & (np.arange(256) < 0x80) & (np.arange(256) != ord("'"))
+    spans_others = (merges.crossed & rules.meta_space)[letters][:, others].any()
+    lone_digits = rules.split == GPT2 and rules.digits == 1
+    return Tables(
+        rules,
+        merges,
+        nfc_tables(unicode.new_to_nfc) if rules.nfc else NO_NFC,
+        character_classes(rules.marks_are_letters, unicode.digits if lone_digits else None),
+        starts_added,
+        strips,
+        sticky=crossed[:, ord(" ")].copy(),
+        cuts_after_letters=not spans_others,
+        has_prefix=rules.prepends or rules.prefix != NEVER,
+        ignore_merges=model.ignore_merges,
+        lacks_bytes=bool((merges.byte_ids[:0xF5] == NONE).any()),
+    )
+
+
+def _merges(model: Model, dtype: np.dtype) -> Merges:
+    text, starts, ranks, usable = _spell(model)
+    lengths, count = np.diff(starts), len(model.pieces)
+    byte_ids = np.array(model.byte_ids or [NONE] * 256, np.int32)
+    if not model.byte_ids:
+        atoms = np.flatnonzero(lengths == 1)
+        byte_ids[text[starts[atoms]]] = atoms
+    # The trie has at most a node for each byte, and as a rule a third of that.
+    edge_bits = min(23, (len(text) + sum(4 * len(token.text) for token in model.added)).bit_length())
+    pair_bits = (3 * count).bit_length()
+    merges = Merges(
+        text,
+        starts,
+        *np.full((4, count), NONE, np.int32),
+        edges=np.zeros((1 << edge_bits, 2), np.uint32),
+        edge_bits=edge_bits,
+        pairs=np.zeros(1 << pair_bits, np.uint64),
+        merged=np.empty(1 << pair_bits, np.int32),
+        pair_bits=pair_bits,
+        crossed=np.zeros((256, 256), bool),
+        byte_ids=byte_ids,
+        atoms_are_bytes=not model.rules.meta_space,
+        width=dtype.itemsize,
+    )
+    fill_trie(merges, MODEL, text, starts, np.arange(1, count + 1) << 1)
+    for root, normalized in ((RAW_ADDED, False), (NORMALIZED_ADDED, True)):
+        tokens = [token for token in model.added if token.normalized == normalized]
+        texts = [token.text.encode() for token in tokens]
+        bounds = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+        values = np.array([token.id + 1 << 1 | 1 for token in tokens], np.int64)
+        fill_trie(merges, root, np.frombuffer(bytearray().join(texts), np.uint8), bounds, values)
+    shortest_first = np.argsort(lengths.astype(np.uint16), kind="stable")
+    find_merges(merges, Workspace.new(), shortest_first[usable[shortest_first]], ranks)
+    return merges
+
+
+def _spell(model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """`text` and `starts` of `Merges`, the ranks by byte, and which tokens have a text. A piece that holds a character
+    which no normalized text does, such as a real space, gets none."""
+    joined = "".join(model.pieces)
+    points = np.frombuffer(joined.encode("utf-32-le"), "<u4")
+    lengths = np.fromiter(map(len, model.pieces), np.int64, len(model.pieces))
+    bounds = np.append(0, np.cumsum(lengths))
+    if model.rules.meta_space:
+        text = np.frombuffer(joined.replace(META_SPACE, " ").encode(), np.uint8)
+        character = np.cumsum(text & 0xC0 != 0x80) - 1  # that each byte belongs to
+        foreign, ranks = points == ord(" "), model.ranks[character]
+        starts = np.searchsorted(character, bounds)
+    else:
+        values = np.full(0x200, -1, np.int16)
+        values[list(map(ord, byte_alphabet()))] = list(byte_alphabet().values())
+        text = values.take(points, mode="clip")
+        foreign, ranks, starts = text < 0, model.ranks, bounds
+    sizes = np.diff(starts)
+    usable = sizes > 0
+    usable[np.searchsorted(bounds, np.flatnonzero(foreign), "right") - 1] = False
+    kept = np.repeat(usable, sizes)
+    starts = np.append(0, np.cumsum(sizes * usable)).astype(np.int32)
+    return text[kept].astype(np.uint8), starts, np.where(ranks < 0, NO_RANK, ranks)[kept], usable
