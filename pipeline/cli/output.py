@@ -43,14 +43,30 @@ def print_json(value: Any) -> None:
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Whole numbers get thousands separators. A header that starts with `>` has its column aligned right."""
     from rich import box
+    from rich.cells import cell_len
     from rich.table import Table
 
+    titles, right = [inert(header.lstrip(">")) for header in headers], [header[:1] == ">" for header in headers]
+    cells = [[f"{cell:,}" if isinstance(cell, int) else inert(str(cell)) for cell in row] for row in rows]
+    widths, out = [max(map(cell_len, column)) for column in zip(titles, *cells, strict=True)], console()
+    total = sum(widths) + 3 * (len(widths) - 1)
+    if total <= out.width and out.encoding == "utf-8" and all(cell.isprintable() for row in cells for cell in row):
+        # Rich takes a millisecond for each row, which hundreds of arms would feel. It is needed only to fold cells.
+        def line(row: list[str]) -> str:
+            padded = ((cell, " " * (width - cell_len(cell))) for cell, width in zip(row, widths, strict=True))
+            return "   ".join(
+                pad + cell if flush else cell + pad for (cell, pad), flush in zip(padded, right, strict=True)
+            )
+
+        say(line(titles), style="bold")
+        say("\n".join(["─" * total, *map(line, cells)]))
+        return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for header in headers:
-        table.add_column(inert(header.lstrip(">")), justify="right" if header[:1] == ">" else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else inert(str(cell)) for cell in row))
-    console().print(table)
+    for title, flush in zip(titles, right, strict=True):
+        table.add_column(title, justify="right" if flush else "left", overflow="fold")
+    for row in cells:
+        table.add_row(*row)
+    out.print(table)
 
 
 def size(count: float) -> str:
