@@ -152,7 +152,9 @@ def index_changes(lock: Lock, inputs: Inputs) -> Iterator[Finding]:
     """A Megatron index is found beside its `.bin`, so the lock pins it apart from the list of inputs."""
     for name, source in inputs.items():
         locked = lock.sources.get(name)
-        if locked and locked.inputs == source.digest and lock.revisions.get(("tokens", name), 0) >= raw.REVISION:
+        if not locked or not (source.indexes or locked.indexes):
+            continue
+        if locked.inputs == source.digest and lock.revisions.get(("tokens", name), 0) >= raw.REVISION:
             for number, file in enumerate(source.files + source.validation):
                 index, before = source.indexes.get(number), locked.indexes.get(str(number))
                 if (index and index.pin.sha256) != before:

@@ -116,7 +116,8 @@ def test_a_mount_that_can_neither_lock_nor_sync_a_folder(wide, clean, monkeypatc
     assert snapshot(wide) == clean
 
 
-def test_a_read_only_project(wide, clean):
+def test_a_read_only_project(wide, clean, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     cli(wide, "prepare", "main")
     before = snapshot(wide)
 
@@ -125,6 +126,7 @@ def test_a_read_only_project(wide, clean):
         assert "nothing to build" in cli(wide, "prepare", "main").out
         for mode in ([], ["--quick"], ["--sample", 1]):
             assert cli(wide, "verify", "--json", *mode).json["ok"]
+        assert cli(wide, "plan", "main", "--json").json["lock"] == "same"
         refusal = cli(wide, "prepare", "fresh", status=2).err
         assert "Read-only file system" in refusal and "a copy that you can write to" in refusal
 
