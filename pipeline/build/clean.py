@@ -108,6 +108,7 @@ def _candidates(store: Store, needed: set[Path]) -> Iterator[tuple[Path, Kind, i
     for path in (
         *entries(store.tmp, DRAFT),
         *entries(store.incoming, KEY),  # a live `pull` would hold the build lock
+        *entries(store.cache, KEY),  # a reader holds its files in memory, and fetches again what it misses
         *filter(_is_abandoned, entries(store.scratch, SCRATCH)),
         *(file for file in entries(store.root, _UNSAVED_DIGESTS) if _is_older(file, _STARTING_SECONDS)),
     ):

@@ -6,6 +6,7 @@ The rebuild hashes tokens and maps as it makes them and stores neither, so it ne
 import random
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -78,6 +79,7 @@ class _Verifier:
         self.observer = observer
         self.digests = DigestCache(project.store, trust=False, observer=observer)
         self.resources = ExitStack()
+        self.keeps_tokens = False  # whether a stage of any arm reads them
         self._builder: Builder | None = None
         self._borrowed: set[str] = set()  # keys of the shards that `--sample` did not rebuild
 
@@ -141,8 +143,10 @@ class _Verifier:
         if self._builder is None:
             from pipeline.build.builder import Builder
             from pipeline.build.scratch import scratch_store
+            from stages.store.shards import TOKENS
 
             store = self.resources.enter_context(scratch_store(self.project.store))
+            store = replace(store, kept=(TOKENS,)) if self.keeps_tokens else store
             workers = Workers(self.engine, store, self.resources)
             self._builder = Builder(self.project, store, workers, self.digests, self.observer)
         if self.sample is not None:
@@ -189,6 +193,7 @@ def verify(
             raise InputError("No arm has a lock yet, so there is nothing to verify.\nRun `pipeline prepare ARM`.")
     arms = [(project.recipe.declare(name), require_lock(project, name)) for name in dict.fromkeys(names)]
     verifier = _Verifier(project, quick, sample, engine or Engine(), observer)
+    verifier.keeps_tokens = any(node.READS_TOKENS for declared, _ in arms for node in kind_of(declared).nodes)
     try:
         with verifier.resources:
             verdicts = [(verifier.verify_lock if locks else verifier.verify)(*arm) for arm in arms]

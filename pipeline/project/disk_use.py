@@ -51,6 +51,10 @@ class Needs:
                 removals = store.read(stage.stage, stage.key, stage.manifest)
                 if removals and isinstance(removals.manifest, RemovalsManifest):
                     yield frozenset(store.folder(SIGNATURES, key) for key in removals.manifest.signatures)
+            if stage.stage == "spool":  # without its manifest, any file of a spool may be one of its own
+                spool = store.read(stage.stage, stage.key, stage.manifest)
+                anywhere = (store.folder("spool", key) for key in store.keys("spool") if key.endswith("-rows"))
+                yield frozenset((path.parent for path in spool.files()) if spool else anywhere)
             if stage.stage != "tokens":
                 continue
             if stage.manifest not in self._shards:

@@ -68,11 +68,14 @@ def safe_files(arm: str, artifact: Artifact[Any]) -> dict[Path, Pin]:
     manifest = artifact.manifest
     shards = manifest.shards if isinstance(manifest, TokensManifest) else []
     for files in (manifest.files, *(shard.files for shard in shards)):
-        for name, pin in files.items():
-            _refuse_unless(_PLAIN_NAME.fullmatch(name) and _SHA256.fullmatch(pin.sha256) and pin.size >= 0, arm, name)
+        for name in files:
+            _refuse_unless(_PLAIN_NAME.fullmatch(name), arm, name)
     for shard in shards:
         _refuse_unless(_PLAIN_NAME.fullmatch(shard.key), arm, shard.key)
-    return artifact.files()
+    pins = artifact.files()
+    for path, pin in pins.items():  # also those of the artifacts that it lists
+        _refuse_unless(_SHA256.fullmatch(pin.sha256) and pin.size >= 0, arm, path.name)
+    return pins
 
 
 def _refuse_unless(safe: object, arm: str, name: str) -> None:

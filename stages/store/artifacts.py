@@ -64,12 +64,16 @@ class Draft:
 
     folder: Path
     rehearsal: bool
+    kept: tuple[str, ...] = ()  # the names of bulk files that even a rehearsal stores
+
+    def _stores(self, name: str, bulk: bool) -> bool:
+        return not (bulk and self.rehearsal) or name in self.kept
 
     def writer(self, name: str, dtype: "DTypeLike", length: int, *, bulk: bool = False) -> "ArrayWriter":
         """`bulk` marks a large file that no later stage reads. A rehearsal hashes it and stores nothing."""
         from stages.store.npy import ArrayWriter
 
-        return ArrayWriter(None if bulk and self.rehearsal else self.folder / name, dtype, length)
+        return ArrayWriter(self.folder / name if self._stores(name, bulk) else None, dtype, length)
 
     def write(
         self, name: str, array: "np.ndarray", *, bulk: bool = False, settling: Iterable[int] | None = None
@@ -77,7 +81,7 @@ class Draft:
         """For tasks: the file enters the draft whole or not at all. For `settling`, see `write_settling`."""
         from stages.store.npy import ArrayWriter, write_settling
 
-        stored = not (bulk and self.rehearsal)
+        stored = self._stores(name, bulk)
         partial = self.folder.with_name(secrets.token_hex(8))
         try:
             if settling is None:
@@ -102,6 +106,7 @@ class Draft:
 class Store:
     root: Path
     rehearsal: bool = False  # true of the scratch store of `verify`, which hashes bulk files and does not keep them
+    kept: tuple[str, ...] = ()  # but for those with these names
 
     @property
     def tmp(self) -> Path:
@@ -111,6 +116,11 @@ class Store:
     def incoming(self) -> Path:
         """Where `pull` gathers its downloads."""
         return self.root / PRIVATE / "incoming"
+
+    @property
+    def cache(self) -> Path:
+        """Where an arm that is streamed from a bucket keeps its latest files."""
+        return self.root / PRIVATE / "cache"
 
     @property
     def scratch(self) -> Path:
@@ -147,7 +157,7 @@ class Store:
         folder = self.tmp / secrets.token_hex(8)
         folder.mkdir(parents=True)
         try:
-            yield Draft(folder, self.rehearsal)
+            yield Draft(folder, self.rehearsal, self.kept)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
