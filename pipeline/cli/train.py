@@ -29,6 +29,12 @@ def train(
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A trainer setting, such as preset=tiny.")
     ] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Stream the arm's spool from where `push` put it.")
+    ] = None,
+    cache_bytes: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="The most that `--url` keeps on disk. Default: 1 GiB.")
+    ] = None,
     root: Root = None,
     as_json: AsJson = False,
 ) -> None:
@@ -38,7 +44,7 @@ def train(
     from pipeline.recipe.train_settings import parse_assignments
     from pipeline.runs.folder import RunFolder
     from pipeline.runs.start import find_origin
-    from stages.errors import require
+    from stages.errors import InputError, require
 
     project = open_project(root)
     declared = project.recipe.declare(arm)
@@ -51,9 +57,14 @@ def train(
     if origin.settings.model:
         require("transformers", extra="finetune", purpose="Fine-tuning")
 
+    if url is None and cache_bytes is not None:
+        raise InputError("`--cache-bytes` limits what is fetched from `--url`.\nGive that too, or leave it out.")
+
+    from pipeline.loader.from_url import open_from_url
     from pipeline.train.loop import train
 
-    trained = train(project, arm, origin, stop_after, TrainingDisplay())
+    streamed = None if url is None else open_from_url(project, arm, url, cache_bytes)
+    trained = train(project, arm, origin, stop_after, TrainingDisplay(), streamed)
     if trained.leads:
         (_report if as_json else _render)(trained, folder.path)
     if trained.signal:

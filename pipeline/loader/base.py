@@ -138,8 +138,7 @@ def rows_class(locked: LockedArm) -> type[BaseArm]:
     return pkgutil.resolve_name(locked.kind.ROWS)
 
 
-def reopen(root: str, name: str, digest: str) -> BaseArm:
-    """What a pickled arm calls."""
+def unchanged_project(root: str, name: str, digest: str) -> Project:
     project = Project.find(root)
     found = require_lock(project, name).digest
     if found != digest:
@@ -147,5 +146,10 @@ def reopen(root: str, name: str, digest: str) -> BaseArm:
             f"Arm `{name}` has changed since it was opened: its digest was {digest[:12]}, and is now {found[:12]}.\n"
             "Restore its recipe and lock, or open it again to read the new data."
         )
-    locked = open_locked(project, name, for_rows=True)
+    return project
+
+
+def reopen(root: str, name: str, digest: str) -> BaseArm:
+    """What a pickled arm calls."""
+    locked = open_locked(unchanged_project(root, name, digest), name, for_rows=True)
     return rows_class(locked)(locked)

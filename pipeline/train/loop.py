@@ -165,11 +165,18 @@ class Trainer:
             self.drawn_step = self.state.step
 
 
-def train(project: Project, name: str, origin: Origin, stop_after: int | None, watcher: Watcher) -> Trained:
-    locked = prepare_for_use(project, name, watcher)
+def train(
+    project: Project,
+    name: str,
+    origin: Origin,
+    stop_after: int | None,
+    watcher: Watcher,
+    streamed: BaseArm | None = None,
+) -> Trained:
+    """`streamed` is the arm, if it comes from a bucket. Otherwise it is prepared here."""
+    arm = streamed or load_arm(prepare_for_use(project, name, watcher))
     with join_world(origin.settings.device) as world, explaining_memory(origin.settings), ExitStack() as held:
         watcher = watcher if world.leads else Watcher()
-        arm = load_arm(locked)
         start = plan_start(origin, arm, world.size, watcher)
         trainer = Trainer(arm, origin, start, world, watcher)
         if world.leads:
