@@ -42,7 +42,7 @@ def check_chunks(arm: ArmSettings, sources: dict[str, Source]) -> None:
 
 
 def check_chunk_keys(arm: ArmSettings) -> None:
-    for key in ("phases", "temperature"):
+    for key in ("phases", "temperature", "spool"):
         if getattr(arm, key) and arm.draw != "chunks":
             raise InputError(f'`{key}` needs `draw = "chunks"`. Set that, or remove it.')
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
+from pipeline.kinds.chunks.spool_node import SpoolNode
 from pipeline.kinds.stream.kind import StreamsNode
 from pipeline.project.artifacts import ArmArtifacts
 from pipeline.project.graph.node import Node, Supplies
@@ -119,14 +120,18 @@ class ChunksNode(Node):
 
 
 class Kind(ArmKind):
-    ROWS = "pipeline.kinds.chunks.rows:ChunkArm"
     LOOKUPS = "pipeline.kinds.chunks.lookups:ChunkLookups"
     CHECKS_SHARDS_LATE = True
+
+    @property
+    def ROWS(self) -> str:  # type: ignore[override]
+        return "pipeline.kinds.chunks." + ("spool_rows:SpooledArm" if self.declared.arm.spool else "rows:ChunkArm")
 
     def wanted_nodes(self) -> list[Node]:
         return [
             *(RingNode(self.declared, source) for source in self.declared.arm.source_names),
             ChunksNode(self.declared),
+            *([SpoolNode(self.declared)] if self.declared.arm.spool else []),
         ]
 
     def digest(self, tokenizer: LockedTokenizer | None, artifacts: ArmArtifacts) -> str:

@@ -42,12 +42,14 @@ class ChunkArm(FiniteArm[ChunkBatches]):
     def _validation_rows(self, source: str) -> np.ndarray:
         return self.reader.held_out_starts(self._number(source))
 
+    def _held_out(self, source: str, rows: np.ndarray) -> RowContents:
+        return self.reader.held_out(self._number(source), rows)
+
     def _probe_rows(self, source: str) -> np.ndarray:
         """A run may end before it reaches a given document, so a chunk arm has no probe."""
         return np.empty(0, np.int64)
 
     def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch:
         # A model trained on `packed` has never predicted a sequence's first token, so no layout is scored on that.
-        contents = self.reader.held_out(self._number(source), rows)
-        batch = plain_batch(contents, self.pad_id, unscored=OPENS | UNSUPERVISED | PADDING)
+        batch = plain_batch(self._held_out(source, rows), self.pad_id, unscored=OPENS | UNSUPERVISED | PADDING)
         return batch | {"source": self._entries_of(source, len(rows))}

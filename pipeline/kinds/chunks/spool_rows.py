@@ -1,0 +1,85 @@
+"""A chunk arm with `spool = true`. Its rows come from the spool's files, on this disk or in a bucket.
+
+Each process reads a file whole, checks its SHA-256 and holds it in memory, with up to five of its neighbours. So steps
+in order are cheap, and a jump costs one file.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from pipeline.kinds.chunks.rows import ChunkArm
+from pipeline.loader.from_url import reopen_from_url
+from pipeline.loader.read_ahead import ReadAhead
+from pipeline.project.locked_arm import LockedArm
+from pipeline.transfer.streaming import Bucket
+from stages.errors import MismatchError
+from stages.spool.row_file import RowFile
+from stages.store import npy
+from stages.store.manifests import SpoolFile
+from stages.store.pins import pin_bytes
+from stages.streams.chunks.reader import RowContents
+
+_MOST_AHEAD = 4  # files
+
+
+class SpooledArm(ChunkArm):
+    def __init__(self, locked: LockedArm, bucket: Bucket | None = None) -> None:
+        super().__init__(locked)
+        self._bucket, self._spool = bucket, locked.artifacts.spool
+        manifest = self._spool.manifest
+        self._rows_per_file: int = manifest.request["rows_per_file"]
+        # What one process fetches ahead should still be in the cache when the others come to it.
+        ahead = bucket.cache.limit // manifest.training[0].rows.size // 2 if bucket else _MOST_AHEAD
+        self._training = self._files(manifest.training, self.row_count, min(max(ahead, 1), _MOST_AHEAD))
+        self._validation = [
+            self._files(files, rows, 1)
+            for files, rows in zip(manifest.validation, manifest.validation_rows, strict=True)
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._bucket is None:
+            return super().__reduce__()
+        root = str(self.locked.project.root)
+        return reopen_from_url, (root, self.name, self.digest, self._bucket.url, self._bucket.cache.limit)
+
+    def read(self, rows: np.ndarray, *, openings: bool) -> RowContents:
+        return self._contents(self._training, rows, openings)
+
+    def _validation_rows(self, source: str) -> np.ndarray:
+        return np.arange(self._spool.manifest.validation_rows[self._number(source)])
+
+    def _held_out(self, source: str, rows: np.ndarray) -> RowContents:
+        return self._contents(self._validation[self._number(source)], rows, True)
+
+    def _contents(self, files: ReadAhead[RowFile], rows: np.ndarray, openings: bool) -> RowContents:
+        shape = len(rows), self.context + 1
+        sources, tokens = np.empty(len(rows), np.int64), np.empty(shape, np.uint32)
+        flags = np.zeros(shape, np.uint8) if openings else None
+        numbers, within = np.divmod(rows, self._rows_per_file)
+        for first, stop in pairwise([*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(rows)]):
+            file, chosen = files[int(numbers[first])], within[first:stop]
+            sources[first:stop], tokens[first:stop] = file.sources[chosen], file.tokens[chosen]
+            if openings or not file.is_plain:
+                flags = np.zeros(shape, np.uint8) if flags is None else flags
+                flags[first:stop] = file.flags[chosen]
+        return RowContents(sources, tokens, flags)
+
+    def _files(self, files: Sequence[SpoolFile], rows: int, ahead: int) -> ReadAhead[RowFile]:
+        def load(number: int, needed: bool) -> RowFile:
+            data = np.frombuffer(self._checked_bytes(files[number], needed), np.uint8, offset=npy.HEADER_BYTES)
+            return RowFile(data, min(rows - number * self._rows_per_file, self._rows_per_file), self.context + 1)
+
+        return ReadAhead(load, len(files), ahead)
+
+    def _checked_bytes(self, file: SpoolFile, needed: bool) -> bytes:
+        path = self._spool.rows_path(file)
+        name = self.locked.project.relative(path)
+        if self._bucket:
+            return self._bucket.read(file.rows, name, patient=needed)
+        data = path.read_bytes() if path.is_file() else b""
+        if pin_bytes(data) != file.rows:
+            raise MismatchError(f"{name} is missing or damaged.\nRun `pipeline prepare {self.name}` to repair it.")
+        return data
