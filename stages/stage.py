@@ -24,6 +24,7 @@ STAGES = {
     "streams": "windows",
     "epochs": "windows",
     "chunks": "rows",
+    "spool": "rows",
 }
 
 

@@ -174,7 +174,7 @@ def test_python_names(project):
         == "InputError MismatchError PipelineError Receipt Recorder open_arm prepare_arm verify_arm".split()
     )
     assert all(getattr(pipeline, name) for name in pipeline.__all__)
-    assert parameters(pipeline.open_arm) == ["name", "root=None"]
+    assert parameters(pipeline.open_arm) == ["name", "root=None", "url=None", "cache_bytes=None"]
     cli(project, "prepare", "main")
     arm = pipeline.open_arm("main", root=project)
     assert parameters(arm.window) == ["epoch", "position"]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from stages.store.views import Artifact, Chunks, EpochMaps, Removals, Streams, Tiers, Tokens, WindowIndex
+from stages.store.views import Artifact, Chunks, EpochMaps, Removals, Spool, Streams, Tiers, Tokens, WindowIndex
 
 Place = tuple[str, str | None]  # a stage, and its source unless it belongs to the whole arm
 
@@ -43,3 +43,8 @@ class ArmArtifacts:
     def epochs(self) -> EpochMaps:
         """Not in a stream arm."""
         return cast(EpochMaps, self.by_place["epochs", None])
+
+    @property
+    def spool(self) -> Spool:
+        """Only in a chunk arm with `spool = true`."""
+        return cast(Spool, self.by_place["spool", None])

@@ -193,6 +193,7 @@ class ArmSettings(Record, frozen=True, kw_only=True):
     holdout_windows: Count = 64
     temperature: Annotated[float, Meta(ge=0.01)] | None = None
     phases: list[Phase] = []
+    spool: bool = False
     train: dict[str, Any] = {}
 
     @property

@@ -3,7 +3,7 @@
 A manifest names no path, source or arm: it knows its inputs by number and digest.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -131,6 +131,22 @@ class ChunksManifest(Manifest, frozen=True, kw_only=True, tag="chunks"):
     mixes: list[list[str]]  # each source's exact share, such as "7/10"
 
 
+class RowsManifest(Manifest, frozen=True, kw_only=True, tag="rows"):
+    """Of one file of a spool."""
+
+
+class SpoolFile(Record, frozen=True, kw_only=True):
+    key: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}-rows\Z")]  # it becomes a path
+    rows: Pin
+    manifest: Pin
+
+
+class SpoolManifest(Manifest, frozen=True, kw_only=True, tag="spool"):
+    training: list[SpoolFile]
+    validation: list[list[SpoolFile]]  # by source
+    validation_rows: list[int]
+
+
 _DECODER: msgspec.json.Decoder[Manifest] = msgspec.json.Decoder(
     ShardManifest
     | TokensManifest
@@ -141,6 +157,8 @@ _DECODER: msgspec.json.Decoder[Manifest] = msgspec.json.Decoder(
     | EpochsManifest
     | StreamsManifest
     | ChunksManifest
+    | RowsManifest
+    | SpoolManifest
 )
 
 

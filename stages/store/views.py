@@ -16,6 +16,8 @@ from stages.store.manifests import (
     Item,
     Manifest,
     RemovalsManifest,
+    SpoolFile,
+    SpoolManifest,
     StreamsManifest,
     TiersManifest,
     TokensManifest,
@@ -152,6 +154,21 @@ class Chunks(Artifact[ChunksManifest]):
         return self.array(self.WITHDRAWN).astype("i8").reshape(-1, 4)
 
 
+class Spool(Artifact[SpoolManifest]):
+    """Only a list of files. Each is an artifact beside this one, so that runs of different lengths share them."""
+
+    ROWS = "rows.npy"
+
+    def rows_path(self, file: SpoolFile) -> Path:
+        return self.folder.parent / file.key / self.ROWS
+
+    def files(self) -> dict[Path, Pin]:
+        pins: dict[Path, Pin] = {}
+        for file in (file for files in (self.manifest.training, *self.manifest.validation) for file in files):
+            pins |= {self.rows_path(file): file.rows, self.rows_path(file).with_name(MANIFEST): file.manifest}
+        return pins | super().files()
+
+
 _VIEWS: dict[type[Manifest], type[Artifact[Any]]] = {
     TokensManifest: Tokens,
     WindowsManifest: WindowIndex,
@@ -160,6 +177,7 @@ _VIEWS: dict[type[Manifest], type[Artifact[Any]]] = {
     EpochsManifest: EpochMaps,
     StreamsManifest: Streams,
     ChunksManifest: Chunks,
+    SpoolManifest: Spool,
 }
 
 

@@ -37,6 +37,7 @@ class Supplies:
 @dataclass(frozen=True, eq=False)
 class Node(ABC):
     STAGE: ClassVar[str]  # a key of `stages.stage.STAGES`
+    READS_TOKENS: ClassVar[bool] = False  # the ids themselves, which `verify` otherwise only hashes
 
     declared: Declared
 
