@@ -11,6 +11,12 @@ from stages.store.manifests import ShardEntry, TokensManifest
 from stages.store.pins import FORMAT
 from stages.store.shards import DOCUMENT
 
+LICENCE = """source = "random tokens"
+origin = "synthetic"
+license = "CC0-1.0"
+license_url = "https://creativecommons.org/publicdomain/zero/1.0/"
+redistribution = "allowed"
+"""
 WINDOWS_PER_SEQUENCE = 1.094  # in `web`, at context 128
 _SEQUENCES_PER_SHARD = 96_000  # about what 16 MiB of text gives
 _SEQUENCES_PER_DOCUMENT = 16
