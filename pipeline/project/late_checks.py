@@ -10,6 +10,7 @@ import os
 import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -86,9 +87,12 @@ def _read(store: Store, stage: LockedStage) -> Artifact[Any] | None:
     if stage.stage != "tokens":
         return store.read(stage.stage, stage.key, stage.manifest)
     folder = store.folder(stage.stage, stage.key)
-    data = (folder / MANIFEST).read_bytes() if (folder / MANIFEST).is_file() else b""
-    pin = pin_bytes(data)
-    return Tokens(folder, decode_lazily(data), pin) if pin.sha256 == stage.manifest else None
+    with contextlib.suppress(OSError, UnicodeError, msgspec.DecodeError), ThreadPoolExecutor(1) as hasher:
+        data = (folder / MANIFEST).read_bytes()
+        pinning, manifest = hasher.submit(pin_bytes, data), decode_lazily(data)  # each takes a second if it is large
+        if pinning.result().sha256 == stage.manifest:
+            return Tokens(folder, manifest, pinning.result())
+    return None
 
 
 def without_shards(project: Project, lock: Lock) -> ArmArtifacts | None:

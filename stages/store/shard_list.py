@@ -4,13 +4,12 @@ For 200,000 shards that takes a second and little more memory than the file, aga
 """
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
 from stages.store.manifests import ShardEntry, TokensManifest
 
-_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ENTRY = msgspec.json.Decoder(ShardEntry)
 
 
@@ -22,10 +21,17 @@ class _Sized(msgspec.Struct, gc=False):
     counts: _Count
 
 
+class _Sizes(msgspec.Struct):
+    shards: list[_Sized]
+
+
+class _Undecoded(TokensManifest, frozen=True, kw_only=True, tag="tokens"):
+    shards: list[msgspec.Raw]  # type: ignore[assignment]
+
+
 class ShardList(Sequence[ShardEntry]):
-    def __init__(self, stored: msgspec.Raw) -> None:
-        self._entries = msgspec.json.decode(stored, type=list[msgspec.Raw])
-        self.sizes = [shard.counts.tokens for shard in msgspec.json.decode(stored, type=list[_Sized])]
+    def __init__(self, entries: list[msgspec.Raw], sizes: list[int]) -> None:
+        self._entries, self.sizes = entries, sizes
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -36,7 +42,7 @@ class ShardList(Sequence[ShardEntry]):
 
 
 def decode_lazily(data: bytes) -> TokensManifest:
-    """For bytes that match their pin."""
-    fields = _FIELDS.decode(data)
-    manifest = msgspec.json.decode(msgspec.json.encode(fields | {"shards": []}), type=TokensManifest)
-    return msgspec.structs.replace(manifest, shards=cast(list[ShardEntry], ShardList(fields["shards"])))
+    """Raises `msgspec.DecodeError`, but does not notice all damage: check the bytes against their pin."""
+    manifest = msgspec.json.decode(data, type=_Undecoded)
+    sizes = [shard.counts.tokens for shard in msgspec.json.decode(data, type=_Sizes).shards]
+    return TokensManifest(**msgspec.structs.asdict(manifest) | {"shards": ShardList(manifest.shards, sizes)})

@@ -6,7 +6,7 @@ held-out runs come last. The manifest says where each input file's runs lie, sin
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,12 +55,12 @@ class JoinStreams(Stage[StreamsManifest]):
         runs = [_NO_RUNS]
         length = 0
 
-        def lay_out(keep: np.ndarray, shards: list[Shard]) -> list[StreamShard]:
+        def lay_out(keeps: Callable[[np.ndarray], np.ndarray], shards: list[Shard]) -> list[StreamShard]:
             """One for each input file of these shards."""
             nonlocal length
             by_input: Counter[int] = Counter()
             for shard in shards:
-                ranges, sizes = _kept(shard, keep[shard.document_range])
+                ranges, sizes = _kept(shard, keeps(tiers[shard.document_range]))
                 runs.append(ranges)
                 for input, tokens in sizes:
                     by_input[input] += tokens
@@ -72,8 +72,8 @@ class JoinStreams(Stage[StreamsManifest]):
 
         training = []
         if max_tier is not None:
-            training = lay_out(tiers <= max_tier, [shard for shard in shards if not shard.validation])
-        validation = [file for file in lay_out(tiers == VALIDATION, shards) if file.tokens]
+            training = lay_out(lambda tier: tier <= max_tier, [shard for shard in shards if not shard.validation])
+        validation = [file for file in lay_out(lambda tier: tier == VALIDATION, shards) if file.tokens]
         offered = self._offering(training)
 
         starts, ends = np.concatenate([run.starts for run in runs]), np.concatenate([run.ends for run in runs])

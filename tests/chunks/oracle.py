@@ -38,7 +38,7 @@ def deal(key, share, light, heavy):
     for block in count():
         size = math.ceil((block + 1) / share) - math.ceil(block / share)
         chosen = word(key, block) % size
-        for position in range(size):
+        for position in range(size):  # lazily, since a block can be very long
             yield next(light if position == chosen else heavy)
 
 

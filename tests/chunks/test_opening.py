@@ -14,9 +14,12 @@ from stages.streams.chunks import reader
 from tests.projects import cli, flip_bit
 
 
-@pytest.fixture(params=[1 << 23, 0], ids=["small cache", "large cache"])
+@pytest.fixture(params=["small", "large"])
 def root(built, tmp_path, monkeypatch, request):
-    monkeypatch.setattr(late_checks, "_SMALL_CACHE", request.param)
+    """A copy of the project, which may be treated as if it had very many shards."""
+    if request.param == "large":
+        monkeypatch.setattr(late_checks, "_SMALL_CACHE", 0)
+        monkeypatch.setattr(reader, "_MOST_HELD", 0)
     monkeypatch.setattr(digest_cache, "_is_settled", lambda stamp: True)
     copy = shutil.copytree(built, tmp_path / 'a "copy"')
     cli(copy, "prepare", "changed")

@@ -6,11 +6,12 @@ A batch is `context` wide, or one more in the style of Hugging Face, whose label
 import numpy as np
 
 from pipeline.loader.sequence import UNSCORED
-from stages.native.jit import kernel
+from stages.native.jit import inline, kernel
 from stages.streams.chunks.reader_kernels import OPENS, PADDING
 
 u64 = np.uint64
 _NEXT = u64(1)
+_STRETCH = 64  # flags
 
 
 @kernel
@@ -37,17 +38,30 @@ def lay_flagged(tokens: np.ndarray, flags: np.ndarray, pad: int, unscored: int, 
             targets[slot] = UNSCORED if bits[slot] & PADDING | bits[slot + _NEXT] & unscored else token
 
 
+@inline
+def _next_opening(bits: np.ndarray, at: int) -> int:
+    """Or the end. Most stretches have none, and a loop with no exit looks at a whole one in a few instructions."""
+    while at + _STRETCH <= len(bits):
+        seen = np.uint8(0)
+        for step in range(_STRETCH):
+            seen = np.uint8(seen | bits[u64(at + step)])
+        if seen & OPENS:
+            break
+        at += _STRETCH
+    while at < len(bits) and not bits[u64(at)] & OPENS:
+        at += 1
+    return at
+
+
 @kernel
 def lay_segments(flags: np.ndarray, positions: np.ndarray, segments: np.ndarray) -> None:
     """Both are 0 in padding. A withdrawn sequence still takes its number, so that no other changes."""
     for row in range(len(flags)):
         bits, row_positions, row_segments, segment, start = flags[row], positions[row], segments[row], 0, 0
         while start < len(row_positions):
-            end = start + 1
-            while end < len(row_positions) and not bits[u64(end)] & OPENS:
-                end += 1
+            end = _next_opening(bits[: len(row_positions)], start + 1)
             segment += 1
-            rise, number = (0, 0) if bits[start] & PADDING else (1, segment)
+            keep, number = (0, 0) if bits[start] & PADDING else (-1, segment)
             for step in range(end - start):
-                row_positions[u64(start + step)], row_segments[u64(start + step)] = rise * step, number
+                row_positions[u64(start + step)], row_segments[u64(start + step)] = step & keep, number
             start = end

@@ -3,10 +3,12 @@
 A shard's file is checked and mapped when a row first needs it, and keeps no descriptor. Threads may share a reader.
 
     reader = ChunkReader(artifacts.chunks, [(artifacts.tokens("web"), artifacts.streams("web"))])
-    reader.read(np.arange(8)).tokens  # uint32[8, context + 1]
+    reader.read(np.arange(8)).tokens  # uint16[8, context + 1]
 """
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -32,7 +34,7 @@ class RowContents(NamedTuple):
     """All that a batch is made from."""
 
     sources: np.ndarray  # int64[rows]
-    tokens: np.ndarray  # uint32[rows, context + 1], and 0 in padding
+    tokens: np.ndarray  # uint16 or uint32[rows, context + 1], and 0 in padding
     flags: np.ndarray | None  # uint8[rows, context + 1] of OPENS, UNSUPERVISED and PADDING. None stands for all 0
 
 
@@ -82,7 +84,10 @@ class ChunkReader:
         self._withdrawn = np.array(
             [starts + self._first_tokens[numbers], ends + self._first_tokens[numbers], first_rows]
         )
+        largest = max(tokens.manifest.counts.get("largest_id", 0) for tokens in self._tokens)
+        self._dtype = np.uint16 if largest < 1 << 16 else np.uint32
         self._any_masked = any(MASK in entry.files for tokens in self._tokens for entry in tokens.manifest.shards[:1])
+        self._checked = np.zeros(self._first_shards[-1], bool)  # by shard, for `_read_unmapped`
         self._mapped = {name: _MappedFiles(self._first_shards[-1]) for name in (TOKENS, MASK, OFFSETS)}
 
     def read(self, rows: np.ndarray, *, openings: bool = True) -> RowContents:
@@ -138,9 +143,12 @@ class ChunkReader:
             room = count
 
     def _contents(self, sources: np.ndarray, pieces: np.ndarray, openings: bool, flagged: bool) -> RowContents:
-        tokens = np.empty((len(sources), self.order.context + 1), np.uint32)
-        files = self._files(TOKENS, pieces)
-        kernels.copy_tokens(pieces, files.table, self._is_cold(len(pieces)), tokens)
+        tokens = np.empty((len(sources), self.order.context + 1), self._dtype)
+        if len(self._checked) * _MAP_COST > _MOST_HELD:
+            self._read_unmapped(pieces, tokens)
+        else:
+            files = self._files(TOKENS, pieces)
+            kernels.copy_tokens(pieces, files.table, self._is_cold(len(pieces)), tokens)
         if not (openings or flagged or self._any_masked):
             return RowContents(sources, tokens, None)
         flags = np.zeros(tokens.shape, np.uint8)
@@ -151,6 +159,20 @@ class ChunkReader:
             files = self._files(MASK, pieces)
             kernels.flag_unsupervised(pieces, files.table, flags)
         return RowContents(sources, tokens, flags)
+
+    def _read_unmapped(self, pieces: np.ndarray, out: np.ndarray) -> None:
+        """Where the shards are too many to stay mapped, nearly every row would make a map and use it once."""
+        files = {shard: file for shard in pieces[:, SHARD].tolist() if (file := self._file(shard, TOKENS))}
+        self._check(dict(file for shard, file in files.items() if not self._checked[shard]))
+        self._checked[list(files)] = True
+        for row, column, count, shard, offset in pieces.tolist():
+            (path, pin), size = files[shard], int(self._shard_starts[shard + 1] - self._shard_starts[shard])
+            width, data = (pin.size - npy.HEADER_BYTES) // size, b""
+            with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+                data = os.pread(file.fileno(), count * width, npy.HEADER_BYTES + offset * width)
+            if len(data) != count * width:
+                raise _changed(path)
+            out[row, column : column + count] = np.frombuffer(data, f"<u{width}")
 
     def _files(self, name: str, pieces: np.ndarray) -> _MappedFiles:
         """With this file of all the pieces' shards. Hold on to it while its addresses are in use."""
@@ -173,6 +195,10 @@ class ChunkReader:
         return (tokens.shard_folder(entry.key) / name, entry.files[name]) if name in entry.files else None
 
 
+def _changed(path: Path) -> MismatchError:
+    return MismatchError(f"{path} has changed or gone since the arm was opened.\nRun `pipeline prepare` again.")
+
+
 def _load(path: Path, pin: Pin) -> np.ndarray:
     """Kernels check no bounds, and the file may have been removed or replaced since it was checked."""
     try:
@@ -180,5 +206,5 @@ def _load(path: Path, pin: Pin) -> np.ndarray:
     except FileNotFoundError:
         array = None
     if array is None or npy.HEADER_BYTES + array.nbytes != pin.size:
-        raise MismatchError(f"{path} has changed or gone since the arm was opened.\nRun `pipeline prepare` again.")
+        raise _changed(path)
     return array

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from stages.native.addresses import pointer, request_pages
-from stages.native.jit import inline, kernel
+from stages.native.jit import inline, kernel, prefetch
 
 OPENS, UNSUPERVISED, PADDING = 1, 2, 4  # the bits of a token's flags
 
@@ -19,6 +19,7 @@ ADDRESS, LENGTH, WIDTH = range(3)  # the columns of `files`. The address is -1 u
 RUN_STARTS, RUN_BOUNDS, RUNS, RING, FIRST_TOKEN = range(5)  # the columns of `sources`. The first two are addresses
 
 u64 = np.uint64
+_PAGE_BYTES, _PREFETCHED_BYTES, _CACHE_LINE_BYTES = 4096, 512, 64
 
 
 @inline
@@ -36,6 +37,17 @@ def _last_up_to(ascending: np.ndarray, value: int) -> int:
 def _copy(source: np.ndarray, out: np.ndarray) -> None:
     for at in range(u64(len(source))):
         out[at] = source[at]
+
+
+@inline
+def _prefetch_piece(piece: np.ndarray, files: np.ndarray) -> None:
+    """The start of each of its pages, since the processor's own prefetching stops at a page's end."""
+    address, width = files[piece[SHARD], ADDRESS], files[piece[SHARD], WIDTH]
+    first = address + piece[OFFSET] * width
+    data = numba.carray(pointer(first), piece[COUNT] * width, np.uint8)
+    for page in range(-(first % _PAGE_BYTES), len(data), _PAGE_BYTES):
+        for line in range(0, _PREFETCHED_BYTES, _CACHE_LINE_BYTES):
+            prefetch(data, min(max(page, 0) + line, len(data) - 1))
 
 
 @kernel
@@ -82,11 +94,12 @@ def all_mapped(pieces: np.ndarray, files: np.ndarray) -> bool:
 
 @kernel
 def copy_tokens(pieces: np.ndarray, files: np.ndarray, cold: bool, out: np.ndarray) -> None:
-    """`out` is uint32[rows, context + 1]. With `cold`, the disk is first asked for all the pages at once."""
+    """`out` is [rows, context + 1]. With `cold`, the disk is first asked for all the pages at once."""
     for piece in pieces[: len(pieces) if cold else 0]:
         file = files[piece[SHARD]]
         request_pages(file[ADDRESS] + piece[OFFSET] * file[WIDTH], piece[COUNT] * file[WIDTH])
-    for piece in pieces:
+    for number, piece in enumerate(pieces):
+        _prefetch_piece(pieces[min(number + 1, len(pieces) - 1)], files)
         file, to = files[piece[SHARD]], out[piece[ROW], piece[COLUMN] :]
         first = pointer(file[ADDRESS] + piece[OFFSET] * file[WIDTH])
         if file[WIDTH] == 2:
