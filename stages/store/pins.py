@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 FORMAT = 1  # of recipes, locks and artifacts
-_SMALL_BYTES = 1 << 16
+_FIRST_BYTES, _CHUNK_BYTES = 1 << 16, 1 << 20  # reads grow from the one to the other
 
 
 class Pin(msgspec.Struct, frozen=True):
@@ -23,11 +23,18 @@ def pin_bytes(data: bytes) -> Pin:
 
 
 def pin_file(path: Path) -> Pin:
-    with open(path, "rb", buffering=0) as file:
-        if os.fstat(file.fileno()).st_size <= _SMALL_BYTES:  # `file_digest` would clear a larger buffer than that
-            return pin_bytes(file.readall())
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        return Pin(file.tell(), sha256)
+    """Without a file object or `hashlib.file_digest`, whose set-up costs a small file more than its hash."""
+    sha256, size, descriptor = hashlib.sha256(), 0, os.open(path, os.O_RDONLY)
+    try:
+        while chunk := os.read(descriptor, min(_CHUNK_BYTES, size + _FIRST_BYTES)):
+            sha256.update(chunk)
+            size += len(chunk)
+    except OSError as error:
+        error.filename = os.fspath(path)
+        raise
+    finally:
+        os.close(descriptor)
+    return Pin(size, sha256.hexdigest())
 
 
 _fields = cache(msgspec.structs.fields)

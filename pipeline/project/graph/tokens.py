@@ -33,9 +33,10 @@ class TokensNode(SourceNode):
         from stages.tokenize.request import ShardRequest, TokensRequest
 
         source, read = self.settings, self.settings.read_settings
-        requests = [
-            ShardRequest(
-                read=resolve(read, file.name),
+        reads = [resolve(read, file.name) for file in self.files(inputs)]
+        kinds = {
+            resolved: ShardRequest(
+                read=resolved,
                 tokenizer=None if self.is_raw else tokenizer,
                 template=source.template,
                 date=source.date,
@@ -43,9 +44,9 @@ class TokensNode(SourceNode):
                 dtype=source.dtype,
                 eos_id=source.eos_id,
             )
-            for file in self.files(inputs)
-        ]
-        return TokensRequest.of(requests, len(inputs[self.source].validation))
+            for resolved in set(reads)
+        }
+        return TokensRequest.of([kinds[resolved] for resolved in reads], len(inputs[self.source].validation))
 
     def stage(self, supplies: Supplies) -> "Tokenize":
         from stages.tokenize.stage import Tokenize

@@ -88,6 +88,9 @@ def at_revision(settings: ReadSettings, revision: int) -> ReadSettings:
     return settings
 
 
+_resolved: dict[tuple[ReadSettings, str | None], ReadSettings] = {}  # a source may have a million files of one format
+
+
 def resolve(settings: ReadSettings, name: str) -> ReadSettings:
     """Fill in all that the file's name decides, so that the name itself never matters again.
 
@@ -98,6 +101,8 @@ def resolve(settings: ReadSettings, name: str) -> ReadSettings:
             raise InputError('`unit = "tokens"` tells a file\'s format from its first bytes. Remove `format`.')
         return settings
     format = _format_of(name) if settings.format is None else _named_format(settings.format)
+    if known := _resolved.get((settings, format)):
+        return known
     resolved = msgspec.structs.replace(
         settings,
         format=format,
@@ -106,6 +111,7 @@ def resolve(settings: ReadSettings, name: str) -> ReadSettings:
         encoding=None if settings.encoding is None else _codec(settings.encoding),
     )
     _check(resolved, name)
+    _resolved[settings, format] = resolved
     return resolved
 
 
