@@ -24,7 +24,11 @@ tokenizer = "12k"
 context = 1024
 mix = [{{ source = "code" }}]
 """
-GLOBS = {"apart": 'files = ["data/**/*.py"]\nformat = "txt"\nsplit_by = "file"', "joined": 'files = ["all.jsonl"]'}
+GLOBS = {
+    "text": 'files = ["data/**/*.py"]\nformat = "txt"\nsplit_by = "file"',
+    "json": 'files = ["data/**/*.json"]',
+    "joined": 'files = ["all.jsonl"]',
+}
 
 
 def _text(number: int) -> str:
@@ -40,9 +44,9 @@ def _make(bench: Bench, layout: str, count: int, root: Path) -> None:
         (root / "all.jsonl").write_text("".join(json.dumps({"text": _text(n)}) + "\n" for n in range(count)))
         return
     for number in range(count):
-        path = root / f"data/{number // 100:05}/{number:07}.py"
+        path = root / f"data/{number // 100:05}/{number:07}.{'py' if layout == 'text' else 'json'}"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(_text(number))
+        path.write_text(_text(number) if layout == "text" else json.dumps({"text": _text(number)}))
 
 
 def _allocated(folder: Path) -> int:
@@ -52,19 +56,21 @@ def _allocated(folder: Path) -> int:
 
 def main(bench: Bench) -> None:
     count = round(FILES * bench.scale)
-    apart, joined = (bench.data(f"small-{name}-{count}", partial(_make, bench, name, count)) for name in GLOBS)
+    apart, as_json, joined = (bench.data(f"small-{name}-{count}", partial(_make, bench, name, count)) for name in GLOBS)
 
-    def prepare(once: Bench, name: str, root: Path, *, cold: bool = True) -> Run:
-        command = pipeline(root, "prepare", "code", "--json", "--update")
-        return once.time(name, command, amount=count * FILE_BYTES, before=partial(unbuild, root) if cold else None)
+    def prepare(once: Bench, name: str, root: Path) -> Run:
+        command = pipeline(root, "prepare", "code", "--json")
+        return once.time(name, command, amount=count * FILE_BYTES, before=partial(unbuild, root))
 
     runs = bench.in_turns(
-        partial(prepare, name=f"{count:,} files", root=apart), partial(prepare, name="one file", root=joined)
+        partial(prepare, name="text files", root=apart),
+        partial(prepare, name="JSON files", root=as_json),
+        partial(prepare, name="one file of JSON Lines", root=joined),
     )
     maps = [[epoch["sha256"] for epoch in run.output["epochs"]] for run in runs]
-    check(maps[0] == maps[1], "the two layouts gave other maps")
+    check(maps[0] == maps[1] == maps[2], "the layouts gave other maps")
     table(f"Cold `prepare` of {count:,} texts of {FILE_BYTES} bytes", runs)
-    goal("seconds", runs[0].seconds, at_most=10)
+    goal("seconds for the text files", runs[0].seconds, at_most=10)
     stored = _allocated(apart / "artifacts") + _allocated(apart / "manifests")
     goal("times the text on disk, locks and remembered digests included", stored / runs[0].amount, at_most=3)
 

@@ -1,7 +1,6 @@
 """From records to documents: their pieces, characters, content digest and id. No tokenizer has a say in these."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import xxhash
@@ -38,19 +37,35 @@ def _of_examples(examples: list[Example], of_texts: list[bytes]) -> tuple[list[b
     return whole, [text if one.is_plain else digest for (one, text), digest in zip(pairs, whole, strict=True)]
 
 
-def to_documents(records: Records, unit: Unit) -> Documents:
-    from stages.tokenize.pieces_kernel import find_pieces
+def _lie_end_to_end(texts: Spans) -> bool:
+    return len(texts) > 0 and np.array_equal(texts.starts[1:], texts.ends[:-1])
 
-    texts = records.texts
+
+def _find_pieces(records: Records, unit: Unit) -> tuple[Spans, np.ndarray, np.ndarray]:
+    """The pieces, of which a record's lie joined by LF; each record's first piece; and each record's characters."""
+    from stages.tokenize.pieces_kernel import count_characters, find_pieces
+
+    texts, strip = records.texts, unit in ("paragraph", "turn")
     data = read_only(texts.data)
+    if not strip and (np.diff(records.bounds) == 1).all() and _lie_end_to_end(texts):  # then copy nothing
+        characters = count_characters(data, texts.starts, texts.ends)
+        start, end, kept = texts.starts[0], texts.ends[-1], characters > 0
+        pieces = Spans(data[start:end], texts.starts[kept] - start, texts.ends[kept] - start)
+        return pieces, np.append(0, np.cumsum(kept)), characters
     joined, offsets, first_pieces, characters = find_pieces(
-        data, texts.starts, texts.ends, records.bounds, unit == "paragraph", unit in ("paragraph", "turn")
+        data, texts.starts, texts.ends, records.bounds, unit == "paragraph", strip
     )
+    return Spans(joined, offsets[:-1], offsets[1:] - 1), first_pieces, characters
+
+
+def to_documents(records: Records, unit: Unit) -> Documents:
+    pieces, first_pieces, characters = _find_pieces(records, unit)
     rows = np.flatnonzero(np.diff(first_pieces))
     bounds = np.append(first_pieces[rows], first_pieces[-1])
 
-    view, xxh3 = joined.data, xxhash.xxh3_128_digest
-    digests = [xxh3(view[start : end - 1]) for start, end in pairwise(offsets[bounds].tolist())]
+    view, xxh3 = pieces.data.data, xxhash.xxh3_128_digest
+    starts, ends = pieces.starts[bounds[:-1]].tolist(), pieces.ends[bounds[1:] - 1].tolist()
+    digests = [xxh3(view[start:end]) for start, end in zip(starts, ends, strict=True)]
     naming = digests
     if records.examples:
         digests, naming = _of_examples([records.examples[row] for row in rows], digests)
@@ -59,7 +74,6 @@ def to_documents(records: Records, unit: Unit) -> Documents:
         id_text[start:end].tobytes() or digest.hex().encode()
         for start, end, digest in zip(given.starts.tolist(), given.ends.tolist(), naming, strict=True)
     ]
-    pieces = Spans(joined, offsets[:-1], offsets[1:] - 1)
     return Documents(rows, pieces, bounds, characters[rows], digest_words(digests), ids)
 
 

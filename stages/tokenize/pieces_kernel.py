@@ -48,6 +48,25 @@ def _line_end(data: np.ndarray, start: int, end: int) -> int:
     return np.int64(found - address) if found else end  # type: ignore[return-value]
 
 
+@inline
+def _code_points(data: np.ndarray, start: int, end: int) -> int:
+    leads = 0
+    for position in range(u64(start), u64(end)):
+        leads += data[position] & 0xC0 != 0x80
+    return leads
+
+
+@kernel
+def count_characters(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """int64[texts]: each one's code points, or 0 if stripping would leave nothing."""
+    characters = np.zeros(len(starts), np.int64)
+    for text in range(len(starts)):
+        start, end = _strip(data, starts[text], ends[text])
+        if start < end:
+            characters[text] = _code_points(data, starts[text], ends[text])
+    return characters
+
+
 @kernel
 def find_pieces(
     data: np.ndarray, starts: np.ndarray, ends: np.ndarray, bounds: np.ndarray, split: bool, strip: bool
@@ -84,10 +103,7 @@ def find_pieces(
                     offsets[pieces] = size
                 at = line_end + 1
         first_pieces[record + 1] = pieces
-        leads = 0
-        for position in range(u64(record_start), u64(size)):
-            leads += joined[position] & 0xC0 != 0x80
-        characters[record] = leads - (pieces - first_pieces[record])
+        characters[record] = _code_points(joined, record_start, size) - (pieces - first_pieces[record])
     return joined[:size], offsets[: pieces + 1], first_pieces, characters
 
 

@@ -81,7 +81,7 @@ class ShardContent:
         return table.view("<u8")
 
     def write(self, draft: Draft) -> dict[str, Pin]:
-        """Write the arrays, and free each as it goes."""
+        """Write the batches as they are, since joining them would copy every token."""
         arrays: dict[str, tuple[DTypeLike, list[np.ndarray]]] = {
             TOKENS: (self._dtype, self._tokens),
             OFFSETS: ("<u8", self._offsets),
@@ -94,7 +94,8 @@ class ShardContent:
             arrays[PARTS] = ("<u8", [self._part_table(self.inputs)])
         pins = {}
         for name, (dtype, batches) in arrays.items():
-            whole = np.concatenate([np.empty(0, dtype), *batches], dtype=dtype, casting="unsafe")
-            batches.clear()
-            pins[name] = draft.write(name, whole, bulk=name == TOKENS)
+            writer = draft.writer(name, dtype, sum(map(len, batches)), bulk=name == TOKENS)
+            for batch in filter(len, batches):
+                writer.write(batch)
+            pins[name] = writer.finish()
         return pins

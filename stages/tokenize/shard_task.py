@@ -103,7 +103,8 @@ class EncodeGroup:
         return key_of("shards", self.header)
 
     def job(self, done: frozenset[int] = frozenset()) -> GroupJob[BuiltShard]:
-        return GroupJob(self.files, [self.request.for_input(number).read for number in range(len(self.files))], self)
+        settings = [at_revision(self.request.for_input(n).read, self.revision) for n in range(len(self.files))]
+        return GroupJob(self.files, settings, self)
 
     def __call__(self, numbered_parts: Iterable[tuple[int, Any]]) -> BuiltShard:
         inputs: list[int] = []

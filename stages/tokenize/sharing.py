@@ -16,8 +16,12 @@ _MEAN_WEIGHT = 1 << 20  # of a group
 _MOST_WEIGHT = 1 << 22
 
 
+def count_small(files: Sequence[Pin]) -> int:
+    return sum(file.size <= _SMALL_BYTES for file in files)
+
+
 def has_many_small(files: Sequence[Pin]) -> bool:
-    return sum(file.size <= _SMALL_BYTES for file in files) >= _MANY_FILES
+    return count_small(files) >= _MANY_FILES
 
 
 def groups_of(files: Sequence[Pin], first_validation: int) -> Iterator[range]:

@@ -22,8 +22,10 @@ from stages.tokenize.request import TokensRequest
 from stages.tokenize.scheduling import map_parts, size_of
 from stages.tokenize.shard_task import EncodeFile, EncodeGroup
 from stages.tokenize.tokenizer import Tokenizer
+from stages.tokenize.whole_text import may_be_whole_text
 
 ShardsByPart = dict[int, Artifact[ShardManifest]]
+_WORTH_PROCESSES_FILES = 2000
 
 
 @dataclass
@@ -39,7 +41,10 @@ class Tokenize(Stage[TokensManifest]):
 
     @property
     def wants_processes(self) -> bool:
-        return any(kind.read.unit == "example" for kind in self.request.kinds)  # templates run in Python
+        """Chat templates run in Python, and so does most of what the readers do with a small file."""
+        slow = [file.pin for n, file in enumerate(self.files) if not may_be_whole_text(self.request.for_input(n).read)]
+        many_small = self.tokenizer is not None and sharing.count_small(slow) >= _WORTH_PROCESSES_FILES
+        return many_small or any(kind.read.unit == "example" for kind in self.request.kinds)
 
     def inputs(self) -> list[str]:
         return [file.pin.sha256 for file in self.files]
