@@ -3,8 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
-torch = pytest.importorskip("torch")
+from tests import hf_models
+from tests.hf_models import tiny_model
+
+plain_flash_kernels = hf_models.plain_flash_kernels
 PAGE = Path(__file__).parents[2] / "docs/loader.md"
 
 
@@ -43,17 +47,6 @@ def test_the_documented_loop_learns(built, monkeypatch, capsys):
     assert 0 < float(score.split()[0]) < 8
 
 
-def tiny_model(arm, kind, attention):
-    transformers = pytest.importorskip("transformers")
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 31}
-    own = {"intermediate_size": 16} if kind == "llama" else {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
-    config = transformers.AutoConfig.for_model(
-        kind, vocab_size=arm.vocab_size, bos_token_id=2, eos_token_id=3, initializer_range=0.5, **sizes, **own
-    )
-    torch.manual_seed(0)
-    return transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
-
-
 @torch.no_grad()
 def loss_from_targets(model, arm, batches, step):
     """Each window goes through the model alone, so nothing can cross."""
@@ -66,24 +59,20 @@ def loss_from_targets(model, arm, batches, step):
     return total / count
 
 
-@pytest.mark.parametrize("layout", ["padded", "bucketed", "packed"])
-def test_the_documented_trainer_gets_the_loss_of_targets(load, built, tmp_path, monkeypatch, layout):
+@pytest.mark.parametrize("layout", ["padded", "packed"])
+@pytest.mark.parametrize(
+    ("kind", "attention"),
+    [("gpt2", "eager"), ("llama", "sdpa"), ("gpt2", "flash_attention_2"), ("llama", "flash_attention_2")],
+)
+def test_each_window_has_the_loss_that_it_has_alone(load, plain_flash_kernels, kind, attention, layout):
     arm, _ = load("mixed")
-    names = {"model": tiny_model(arm, "gpt2", "sdpa"), "arm": arm}
-    expected = loss_from_targets(names["model"], arm, arm.batches(32, layout), 0)
-    monkeypatch.chdir(tmp_path)
-    code = example("Hugging Face models").replace('"bucketed"', repr(layout))
-    exec(code.replace("num_train_epochs=1", "max_steps=1, use_cpu=True, save_strategy='no'"), names)
-    assert names["trainer"].state.log_history[-1]["train_loss"] == pytest.approx(expected, rel=1e-5)
+    expected = pytest.approx(loss_from_targets(tiny_model(kind, "eager"), arm, arm.batches(16, layout), 0), rel=1e-5)
+    names = {"model": tiny_model(kind, attention), "arm": arm}
+    exec(example("Varlen").replace('"packed"', repr(layout)), names)
+    assert names["loss"].item() == expected
 
-
-@pytest.mark.parametrize(("kind", "attention"), [("gpt2", "eager"), ("llama", "sdpa")])
-def test_no_attention_crosses_a_packed_window(load, kind, attention):
-    arm, _ = load("mixed")
-    model, batches = tiny_model(arm, kind, attention), arm.batches(16, "packed", style="hf")
-    batch = {name: torch.from_numpy(array) for name, array in batches[1].items()}
-    expected = pytest.approx(loss_from_targets(model, arm, batches, 1), rel=1e-5)
-    assert model(**batch).loss.item() == expected
-    del batch["attention_mask"]
-    assert model(**batch, use_cache=False).loss.item() == expected
-    assert model(**batch, use_cache=True).loss.item() != expected  # why the batch has a mask
+    model, hf = names["model"], torch.utils.data.default_convert(arm.batches(16, layout, style="hf")[0])
+    if layout == "padded" or "flash" not in attention:
+        assert model(**hf).loss.item() == expected
+    else:  # what the page warns of
+        assert model(**hf | {"attention_mask": None}, use_cache=False).loss.item() != expected

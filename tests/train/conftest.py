@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from tests.hf_models import plain_flash_kernels  # noqa: F401
 from tests.projects import cli, make_project
 from tests.train.running import ARMS, SETTINGS
 

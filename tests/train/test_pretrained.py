@@ -9,7 +9,7 @@ import pipeline
 from pipeline.train.pretrained import Pretrained
 from stages.native.spans import Spans
 from tests.encoders.made import write_byte_level
-from tests.hf_models import plain_flash_kernels, tiny_model  # noqa: F401
+from tests.hf_models import tiny_model
 from tests.projects import LICENCE, cli, make_golden
 from tests.train.running import column, lines, train
 

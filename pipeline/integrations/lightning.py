@@ -1,0 +1,175 @@
+"""An arm under Lightning's `Trainer`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import torch
+from lightning.pytorch import Callback, LightningDataModule
+from torch.utils.data import default_convert
+
+from pipeline.integrations.micro_batches import EvalShare, MicroBatches, finite, validation_rows
+from pipeline.loader.sequence import Batch, BatchSequence
+from pipeline.loader.styles import checked_style, varlen_batch
+from pipeline.runs.recorder import Recorder
+from pipeline.runs.recording import EMBEDDED, decode, merged
+from stages.errors import InputError, MismatchError
+
+__all__ = ["ArmData"]
+
+
+class ArmData(LightningDataModule):
+    """Serves the arm's batches and validation rows, and puts a receipt in each checkpoint.
+
+        trainer = Trainer(max_epochs=1, accumulate_grad_batches=4)
+        trainer.fit(module, ArmData(pipeline.open_arm("main"), batch_size=512))
+
+    `batch_size` counts the rows of a step over all ranks and micro-batches. Each batch has `num_items_in_batch`: return
+    its summed loss divided by that, and the step's loss is the mean over the global batch's targets.
+    """
+
+    def __init__(
+        self, arm: Any, batch_size: int, layout: str = "padded", style: str | None = None, eval_rows: int | None = None
+    ) -> None:
+        super().__init__()
+        self._arm, self._style, self._eval_rows = finite(arm), checked_style(style), eval_rows
+        self._batch_size, self._layout = batch_size, layout
+        self._row_style = "hf" if style == "hf" else None  # a varlen row is made once the rows are split
+
+    def _form(self, rows: Batch) -> dict[str, Any]:
+        if self._style == "varlen":
+            multiple = rows["input_ids"].size if "segment_ids" in rows else 1
+            return default_convert(varlen_batch(rows, self._arm.pad_id, multiple)) | {"use_cache": False}
+        return default_convert(rows)
+
+    def setup(self, stage: str) -> None:
+        trainer: Any = self.trainer
+        if stage != "fit":
+            return
+        _check_settings(trainer)
+        share = trainer.global_rank, trainer.world_size
+        batches = self._arm.batches(self._batch_size, self._layout, *share, style=self._row_style)
+        if trainer.max_epochs != 1 and not 0 <= trainer.max_steps <= len(batches):
+            raise InputError(
+                f"The trainer would repeat the {len(batches):,} steps of arm `{self._arm.name}`, which hold all its "
+                "epochs.\nSet `max_epochs=1`, or a `max_steps` within them."
+            )
+        self._run = _Run(trainer, MicroBatches(batches, trainer.accumulate_grad_batches, self._form))
+        # First, so that a step is recorded before any checkpoint of it is written.
+        trainer.callbacks = [self._run, *(each for each in trainer.callbacks if not isinstance(each, _Run))]
+
+    def train_dataloader(self) -> Any:
+        return _Steps(self._run)  # no DataLoader, so Lightning adds no sampler
+
+    def val_dataloader(self) -> Any:
+        """One for each source that has validation rows, in the order of the arm's `mix` and `eval`."""
+        trainer: Any = self.trainer
+        size = -(-self._batch_size // (trainer.world_size * trainer.accumulate_grad_batches))
+        share = trainer.global_rank, trainer.world_size
+        return [
+            _Tensors(EvalShare(rows, rows.batches(size, self._row_style), *share, self._form))
+            for rows in validation_rows(self._arm, self._eval_rows).values()
+        ]
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._run.gathered()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self.trainer and self.trainer.state.fn == "fit":
+            self._run.resume(state_dict)
+
+
+def _check_settings(trainer: Any) -> None:
+    limit = trainer.limit_train_batches
+    cuts = limit != 1.0 if isinstance(limit, float) else limit % trainer.accumulate_grad_batches
+    for name, is_set in (("overfit_batches", trainer.overfit_batches), ("limit_train_batches", cuts)):
+        if is_set and not trainer.fast_dev_run:
+            raise InputError(f"`{name}` would cut or repeat the arm's batches.\nLeave it out, and set `max_steps`.")
+    if (trainer.distributed_sampler_kwargs or {}).get("num_replicas", trainer.world_size) != trainer.world_size:
+        raise InputError("This strategy gives several processes the same batch.\nUse a data-parallel one.")
+
+
+class _Run(Callback):
+    """Records each step as it ends. Lightning keeps no random state in a checkpoint, so this does, for dropout."""
+
+    def __init__(self, trainer: Any, micro_batches: MicroBatches) -> None:
+        self.trainer, self.micro_batches = trainer, micro_batches
+        self.recorder = Recorder(micro_batches.batches)
+        self._consumed: list[dict[str, Any]] = []
+        self._random: torch.Tensor | None = None  # the state to go on from
+
+    def _generator(self) -> torch.Generator:
+        device = self.trainer.strategy.root_device
+        return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+
+    def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, batch_idx: int) -> None:
+        accumulation = self.micro_batches.accumulation
+        expected = self.recorder.step * accumulation + len(self._consumed)
+        if (batch_idx, trainer.accumulate_grad_batches) != (expected, accumulation):
+            raise MismatchError(
+                f"Lightning is at micro-batch {batch_idx:,}, and the receipt at {expected:,}.\nKeep one value of "
+                "`accumulate_grad_batches`, and resume from a checkpoint that `ArmData` saw written between two steps."
+            )
+        if self._random is not None:
+            self._generator().set_state(self._random)
+            self._random = None
+
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._consumed.append(batch)
+        if len(self._consumed) == self.micro_batches.accumulation:
+            self.recorder.add_step(*self._consumed)
+            self._consumed.clear()
+
+    def gathered(self) -> dict[str, Any]:
+        """Every rank calls this, and rank 0 writes what it returns."""
+        ranks = [(self.recorder.recording(), self._generator().get_state())] * self.trainer.world_size
+        if len(ranks) > 1:
+            torch.distributed.all_gather_object(ranks, ranks[0])
+        content = EMBEDDED + msgspec.json.encode(merged(recording for recording, _ in ranks))
+        receipt = torch.frombuffer(bytearray(content), dtype=torch.uint8)
+        return {"receipt": receipt, "random": [state for _, state in ranks]}
+
+    def resume(self, state: dict[str, Any]) -> None:
+        origin = self.trainer.ckpt_path
+        self.recorder.resume(decode(state["receipt"].cpu().numpy().tobytes().removeprefix(EMBEDDED), origin), origin)
+        if len(state["random"]) == self.trainer.world_size:
+            self._random = state["random"][self.trainer.global_rank].cpu()
+
+
+class _Tensors:
+    """Lightning would take a sequence for a list of loaders."""
+
+    def __init__(self, batches: BatchSequence) -> None:
+        self._batches = batches
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return map(default_convert, self._batches)
+
+
+class _Steps(_Tensors):
+    """The micro-batches from the first step that is not recorded."""
+
+    def __init__(self, run: _Run) -> None:
+        super().__init__(run.micro_batches)
+        self._run = run
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        micro_batches, strategy = self._run.micro_batches, self._run.trainer.strategy
+        accumulation = micro_batches.accumulation
+        for step in range(self._run.recorder.step, len(micro_batches.batches)):
+            own = torch.tensor(micro_batches.targets(step), device=strategy.root_device)
+            # Lightning takes the mean over micro-batches and ranks.
+            each = strategy.reduce(own, reduce_op="sum").clamp(min=1) / (accumulation * self._run.trainer.world_size)
+            for batch in micro_batches[step * accumulation : (step + 1) * accumulation]:
+                yield batch | {"num_items_in_batch": each}
+
+    # The receipt is the state. These tell Lightning that this loader resumes.
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass

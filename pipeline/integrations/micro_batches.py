@@ -1,0 +1,89 @@
+"""What outside trainers need of an arm: the same number of micro-batches on every rank and in every step.
+
+Where a rank runs out of rows it gets a *blank*: a row with no target, which keeps the ranks in step and adds no loss.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pipeline.loader.base import BaseArm, FiniteArm
+from pipeline.loader.batches import RankBatches
+from pipeline.loader.evaluation import EvalRows
+from pipeline.loader.sequence import UNSCORED, Batch, BatchSequence
+from stages.errors import InputError
+
+Form = Callable[[Batch], dict[str, Any]]  # from some rows to what the model takes
+
+
+def finite(arm: Any) -> FiniteArm[Any]:
+    if not isinstance(arm, FiniteArm):
+        raise InputError(
+            f"{arm!r} has no fixed order of batches.\nPass `pipeline.open_arm(NAME)` for an arm that is not a stream."
+        )
+    return arm
+
+
+def _targets_key(batch: Batch) -> str:
+    return "targets" if "targets" in batch else "labels"
+
+
+def _blank(batch: Batch) -> Batch:
+    row, key = {name: array[:1] for name, array in batch.items()}, _targets_key(batch)
+    return row | {key: np.full_like(row[key], UNSCORED)}
+
+
+class MicroBatches(BatchSequence):
+    """Item `step * accumulation + micro` is that part of this rank's rows."""
+
+    def __init__(self, batches: RankBatches, accumulation: int, form: Form) -> None:
+        self.batches, self.accumulation, self._form = batches, accumulation, form
+        self._last: tuple[int, Batch] = -1, {}
+
+    def __len__(self) -> int:
+        return len(self.batches) * self.accumulation
+
+    def _rows(self, step: int) -> Batch:
+        if self._last[0] != step:
+            self._last = step, self.batches[step]
+        return self._last[1]
+
+    def targets(self, step: int) -> int:
+        """How many this rank scores in the whole step."""
+        rows = self._rows(step)
+        return int((rows[_targets_key(rows)] != UNSCORED).sum())
+
+    def _batch(self, step: int) -> Batch:
+        whole_step, micro = divmod(step, self.accumulation)
+        part = {key: np.array_split(array, self.accumulation)[micro] for key, array in self._rows(whole_step).items()}
+        if not len(part["input_ids"]):
+            given = self.batches
+            part = _blank(type(given)(given.arm, 1, given.layout, 0, 1, given.pad_to, given.style)[0])
+        return self._form(part)
+
+
+class EvalShare(BatchSequence):
+    """One rank's batches of some evaluation rows.
+
+    Each has `num_items_in_batch`. Divided by it, the summed losses of all ranks' batches have the rows' mean loss as
+    their mean.
+    """
+
+    def __init__(self, rows: EvalRows, batches: BatchSequence, rank: int, world_size: int, form: Form) -> None:
+        self._batches, self._rank, self._world_size, self._form = batches, rank, world_size, form
+        self._targets_each = rows.targets / (len(self) * world_size)
+
+    def __len__(self) -> int:
+        return -(-len(self._batches) // self._world_size)
+
+    def _batch(self, step: int) -> Batch:
+        number = step * self._world_size + self._rank
+        rows = self._batches[number] if number < len(self._batches) else _blank(self._batches[0])
+        return self._form(rows) | {"num_items_in_batch": np.array(self._targets_each, np.float32)}
+
+
+def validation_rows(arm: BaseArm, most: int | None) -> dict[str, EvalRows]:
+    """By source, for those that have any."""
+    found = {source: arm.validation(source) for source in arm.licenses}
+    return {source: rows.head(most) if most else rows for source, rows in found.items() if len(rows)}
