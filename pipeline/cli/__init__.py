@@ -35,7 +35,9 @@ from pipeline.cli.streams import Guarded, StreamError
 from stages.errors import MissingExtraError, PipelineError
 
 INTERRUPTED, READER_GONE = 130, 141  # as a shell gives for SIGINT and SIGPIPE
-_MORE_MEMORY = "Run the command again with more memory, or with fewer `--workers`. Finished work is kept."
+_NO_MEMORY = (
+    "The memory ran out.\nRun the command again with more memory, or with fewer `--workers`. Finished work is kept."
+)
 # Under `ulimit -v`, threads, shared libraries and C++ fail with errors of other types.
 _SIGNS_OF_NO_MEMORY = ("can't start new thread", "failed to map segment", "Cannot allocate memory", "bad_alloc")
 
@@ -86,12 +88,19 @@ def _start(
     global_root.set(root)
 
 
+def _is_lack_of_memory(error: BaseException | None) -> bool:
+    """A library may wrap the error in one of its own."""
+    if error is None:
+        return False
+    signs = (sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
+    return isinstance(error, MemoryError) or any(signs) or _is_lack_of_memory(error.__context__)
+
+
 def _explain(error: OSError) -> str:
     make_room = "Make room, for example with `pipeline clean`, then run the command again. Finished work is kept."
     advice = {
         errno.ENOSPC: make_room,
         errno.EDQUOT: make_room,
-        errno.ENOMEM: _MORE_MEMORY,
         errno.EROFS: "Run the command on a copy that you can write to.",
         errno.EACCES: "Check the permissions, or run the command on a copy that you can write to.",
     }.get(error.errno or 0, "Mend that, then run the command again.")
@@ -113,9 +122,9 @@ def run(arguments: Sequence[str]) -> int:
         if findings := getattr(error, "findings", None):
             details["findings"] = findings
     except OSError as error:
-        message, code = _explain(error), 2
+        message, code = _NO_MEMORY if _is_lack_of_memory(error) else _explain(error), 2
     except MemoryError:
-        message, code = f"The memory ran out.\n{_MORE_MEMORY}", 2
+        message, code = _NO_MEMORY, 2
     except Exception as error:
         if not hasattr(error, "format_message"):  # the class of usage errors is not public in every typer release
             raise
@@ -142,8 +151,8 @@ def _run_to_the_end(arguments: Sequence[str]) -> int:
             return READER_GONE
         print_error(f"The output cannot be written: {error.cause.strerror}.\nSend it elsewhere. Finished work is kept.")
     except Exception as error:
-        if any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY):
-            print_error(f"The memory ran out: {str(error).strip().splitlines()[-1]}.\n{_MORE_MEMORY}")
+        if _is_lack_of_memory(error):
+            print_error(_NO_MEMORY)
         else:
             traceback.print_exc()
     return 2
