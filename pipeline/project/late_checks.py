@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from stages.store.shard_list import decode_lazily
 from stages.store.views import MANIFEST, Artifact, Tokens
 
 _UNREAD = ("tokens", "removals", "tiers")  # the stages whose files no row needs at once
-_SMALL_CACHE = 1 << 23  # bytes. A larger digest cache is searched, and is neither decoded nor added to
+_SMALL_CACHE = 1 << 23  # bytes. A larger digest cache is searched, and is not added to
 _SAVE_SECONDS = 30
 _BETWEEN_ENTRIES = b'}],"'
 
@@ -56,8 +57,12 @@ class LateChecks:
         with contextlib.suppress(OSError), (project.store.root / "digests.json").open("rb") as file:
             if os.fstat(file.fileno()).st_size > _SMALL_CACHE:
                 self._large = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        self._digests = DigestCache(project.store, trust=self._large is None)
         self._next_save, self._one_thread = 0.0, threading.Lock()
+
+    @cached_property
+    def _digests(self) -> DigestCache:
+        """A large one is decoded only when a search misses, as it does for a store at another path."""
+        return DigestCache(self._project.store)
 
     def _is_known(self, path: Path, pin: Pin) -> bool:
         with contextlib.suppress(OSError, UnicodeError, msgspec.DecodeError):
@@ -66,6 +71,8 @@ class LateChecks:
 
     def differing(self, pins: Mapping[Path, Pin]) -> list[Path]:
         unknown = {path: pin for path, pin in pins.items() if not self._is_known(path, pin)}
+        if not unknown:
+            return []
         with self._one_thread:
             found = self._digests.differing(unknown)
             if self._large is None and time.monotonic() > self._next_save:
