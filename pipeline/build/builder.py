@@ -34,7 +34,7 @@ M = TypeVar("M", bound=Manifest)
 
 
 class UnbuiltError(Exception):
-    pass
+    """A stage is not in the store, and the builder has no workers."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,13 @@ class Builder:
     ready: dict[tuple[str, str], Artifact[Any]] = field(default_factory=dict)
     failed: dict[tuple[str | None, str], InputError] = field(default_factory=dict)  # so that no arm tries it again
 
-    def build(
-        self, declared: Declared, inputs: Inputs, lock: Lock | None, revisions: dict[Place, int] | None = None
-    ) -> tuple[LockedArm, dict[Place, float]]:
+    def build(self, declared: Declared, inputs: Inputs, lock: Lock | None) -> tuple[LockedArm, dict[Place, float]]:
         """The arm, with the lock that it would have, and the seconds of each stage that had to be built.
 
-        A stage runs the revision that `lock` or else `revisions` gives it, and otherwise the corrected rule.
+        A stage runs the revision that `lock` gives it, and otherwise the corrected rule.
         """
         run = _ArmBuild(self, spelled_as(declared, lock.request) if lock else declared, lock)
-        return run.all_stages(inputs, lock.revisions if lock else revisions or {}), run.seconds
+        return run.all_stages(inputs, lock.revisions if lock else {}), run.seconds
 
 
 class _ArmBuild:

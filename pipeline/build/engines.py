@@ -44,7 +44,7 @@ def build_node(
     error, tokenizer = attempt(supplies), supplies.tokenizer
     if error is None:
         return
-    if not isinstance(node, TokensNode) or node.is_raw or tokenizer is None:
+    if error.findings[0].kind != "rebuild" or not isinstance(node, TokensNode) or node.is_raw or tokenizer is None:
         raise error
     encoder = tokenizer.encoder()
     for engine in encoder.old_engines if revision < frozen_unicode.REVISION else ():

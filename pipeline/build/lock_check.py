@@ -1,21 +1,21 @@
 """`verify --locks`: whether recipe, tokenizer, lists of inputs and lock agree. It reads no input and no artifact.
 
-A stage's key follows from its request and from the digests of what it reads, and the lock and the lists hold all of
-those. So every key is worked out again, from stand-ins that have a digest and no content.
+A stage's key follows from its request and from the digests of what it reads, which the lock and the lists hold. So each
+key is worked out again, from stand-ins that have a digest and no content. A key that needs more is listed as unchecked.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
-from pipeline.project.artifacts import ArmArtifacts
+from pipeline.project.artifacts import ArmArtifacts, describe
 from pipeline.project.digest_cache import DigestCache
 from pipeline.project.drift import Finding, lost_lists, recipe_changes, tokenizer_changes, wrong_key
 from pipeline.project.folder import Project
 from pipeline.project.graph.node import Supplies
 from pipeline.project.inputs import SourceInputs, read_input_list
 from pipeline.project.kind import kind_of
-from pipeline.project.lock import Lock, LockedSource
+from pipeline.project.lock import Lock, LockedSource, LockedStage
 from pipeline.recipe.declared import Declared
 from pipeline.recipe.globs import AbsentError
 from pipeline.recipe.spelling import spelled_as
@@ -40,6 +40,22 @@ def _locked_tokenizer(declared: Declared, lock: Lock) -> Tokenizer | None:
     return Tokenizer(TokenizerSpec(path=settings.path), pin)
 
 
+class _NeedsContentError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _UnknownManifest:
+    revision: int
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _NeedsContentError
+
+
+def _stand_in(stage: LockedStage) -> Artifact[Any]:
+    return Artifact(Path(stage.key), cast(Any, _UnknownManifest(stage.revision)), Pin(0, stage.manifest))
+
+
 def _contradictions(project: Project, declared: Declared, lock: Lock) -> list[Finding]:
     kind = kind_of(declared)
     if (
@@ -49,17 +65,19 @@ def _contradictions(project: Project, declared: Declared, lock: Lock) -> list[Fi
         or (lock.tokenizer is None) != (declared.tokenizer is None)
     ):
         return [Finding("lock", "lock edited: its arm, sources or stages do not fit its request")]
-    artifacts = ArmArtifacts(
-        {stage.place: Artifact(Path(stage.key), cast(Any, None), Pin(0, stage.manifest)) for stage in lock.stages}
-    )
+    artifacts = ArmArtifacts({stage.place: _stand_in(stage) for stage in lock.stages})
     inputs = {name: _listed_inputs(project, source) for name, source in lock.sources.items()}
     supplies = Supplies(inputs, _locked_tokenizer(declared, lock), artifacts, project.store, lambda files: {}, True)
     findings = []
     for node, locked in zip(kind.nodes, lock.stages, strict=True):
-        stage = node.stage(supplies)
-        stage.revision = locked.revision
-        if stage.key != locked.key:
-            findings.append(wrong_key(node.place))
+        try:
+            stage = node.stage(supplies)
+            stage.revision = locked.revision
+            if stage.key != locked.key:
+                findings.append(wrong_key(node.place))
+        except _NeedsContentError:
+            message = f"the key of {describe(node.place)} depends on what an artifact holds"
+            findings.append(Finding("absent", message, *node.place))
     if kind.digest(lock.tokenizer, artifacts) != lock.digest:
         findings.append(Finding("lock", "lock edited: `digest` does not follow from the rest of it"))
     return findings

@@ -27,6 +27,7 @@ from pipeline.recipe.declared import Declared
 from pipeline.recipe.globs import AbsentError
 from pipeline.recipe.spelling import spelled_as
 from stages.errors import InputError, MismatchError, PipelineError
+from stages.store.pins import digest_of
 
 if TYPE_CHECKING:
     from pipeline.build.audit import Auditor
@@ -62,20 +63,27 @@ class _Preparer:
             raise InputError(problem)
         return lock
 
-    def locked_revisions(self, declared: Declared, inputs: Inputs) -> dict[Place, int]:
-        """The lock's revisions. After a change there are none, since the next `prepare` must be an `--update`."""
-        try:
+    def build_as_it_stands(self, builder: "Builder", declared: Declared, inputs: Inputs) -> LockedArm:
+        """By the lock's rules. After a change, by those of the `prepare --update` that must follow."""
+        lock = None
+        with suppress(PipelineError):
             lock = self.binding_lock(declared, inputs)
-        except PipelineError:
-            return {}
-        return lock.revisions if lock else {}
+        with suppress(LockMismatchError):
+            if lock:
+                return builder.build(declared, inputs, lock)[0]
+        return self.build_anew(builder, declared, inputs)[0]
 
-    def spelled_as_locked(self, declared: Declared) -> Declared:
-        """So that under `--update` too, what is only respelled keeps its keys."""
-        with suppress(InputError):
-            if lock := read_lock(self.project, declared.name):
-                return spelled_as(declared, lock.request)
-        return declared
+    def build_anew(
+        self, builder: "Builder", declared: Declared, inputs: Inputs
+    ) -> tuple[LockedArm, dict[Place, float]]:
+        """Bound by no lock. A source with the old lock's files and meaning keeps its spelling, and so its keys."""
+        with suppress(InputError):  # also where a default was written out to settle a doubt, as an error advises
+            if old := read_lock(self.project, declared.name):
+                same = [name for name, it in old.sources.items() if name in inputs and inputs[name].digest == it.inputs]
+                spelled = spelled_as(declared, old.request, same)
+                if digest_of(spelled.request()) != digest_of(declared.request()):
+                    return builder.build(spelled, inputs, None)
+        return builder.build(declared, inputs, None)
 
     def reuse(self, declared: Declared, lock: Lock) -> LockedArm | None:
         artifacts, findings = check_artifacts(self.project, lock, self.digests)
@@ -109,7 +117,7 @@ class _Preparer:
         if arm is None:
             builder = self.builder()
             lock = lock or self.binding_lock(declared, inputs)  # a build that we waited for may have written it
-            arm, seconds = builder.build(self.spelled_as_locked(declared), inputs, lock)
+            arm, seconds = builder.build(declared, inputs, lock) if lock else self.build_anew(builder, declared, inputs)
             audited = self.auditor.warnings(arm, inputs)
         if lock and (edits := lock_edits(lock, declared, arm.artifacts)):
             raise LockMismatchError(declared.name, edits)
@@ -177,10 +185,10 @@ def build_unlocked(project: Project, name: str, observer: Observer = SILENT) -> 
     try:
         with preparer.resources:
             inputs = find_inputs(project, declared, preparer.digests)
-            wanted = preparer.spelled_as_locked(declared), inputs, None, preparer.locked_revisions(declared, inputs)
             with suppress(UnbuiltError):  # what is built already needs no build lock, and no right to write
-                return Builder(project, project.store, None, preparer.digests, observer).build(*wanted)[0]
-            return preparer.builder().build(*wanted)[0]
+                finder = Builder(project, project.store, None, preparer.digests, observer)
+                return preparer.build_as_it_stands(finder, declared, inputs)
+            return preparer.build_as_it_stands(preparer.builder(), declared, inputs)
     except AbsentError as absent:
         try:
             return open_locked(project, name, observer)

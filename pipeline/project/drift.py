@@ -18,7 +18,7 @@ from pipeline.recipe.declared import Declared
 from pipeline.recipe.globs import describe_unreadable
 from pipeline.recipe.spelling import meaning
 from stages.errors import MismatchError
-from stages.store.pins import pin_bytes
+from stages.store.pins import digest_of, pin_bytes
 from stages.store.views import MANIFEST, Artifact
 from stages.tokenize import raw
 from stages.tokenize.encoders.settings import tokenizer_files
@@ -83,7 +83,7 @@ def _shown(value: Any) -> str:
 def recipe_changes(lock: Lock, declared: Declared) -> list[Finding]:
     """Another spelling of the same recipe is no change."""
     request = declared.request()
-    if not any(differences(lock.request, request)):
+    if digest_of(lock.request) == digest_of(request):
         return []
     return [
         Finding("recipe", f"recipe changed: `{path}` was {_shown(old)} and is now {_shown(new)}")

@@ -4,6 +4,8 @@ A spelling enters keys and digests, so a lock rebuilds only from its own. Hence 
 recipe has changed, and if it has not, `spelled_as` gives the build the lock's spelling.
 """
 
+import json
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -35,8 +37,11 @@ def _source_meaning(table: Table) -> Table:
             del table[key]
     for key in table.keys() & {"format", "encoding"}:  # under their first names
         table[key] = getattr(resolve(source.read_settings, ""), key)
+    table["where"] = _plain(table.get("where"))
+    # A template prints 1 and 1.0 differently.
+    table["template_args"] = {name: json.dumps(value, sort_keys=True) for name, value in source.template_args.items()}
     overflow = msgspec.structs.replace(source, overflow=None).overflow_rule
-    implied = {"id": "id", "encoding": "utf-8", "overflow": overflow, "labels": {}, "validation": 0}
+    implied = {"id": "id", "encoding": "utf-8", "quoting": True, "overflow": overflow, "labels": {}, "validation": 0}
     return {key: value for key, value in table.items() if value != implied.get(key)}
 
 
@@ -61,7 +66,7 @@ def meaning(request: Table) -> Table:
     """The same for all spellings of a `Declared.request()`. What is no valid request comes back as it is."""
     with suppress(msgspec.ValidationError, InputError, LookupError, AttributeError):
         sources = {name: _source_meaning(table) for name, table in request["sources"].items()}
-        return _plain(request | {"arm": _arm_meaning(request["arm"]), "sources": sources})
+        return request | {"arm": _arm_meaning(request["arm"]), "sources": sources}
     return request
 
 
@@ -70,8 +75,11 @@ def _equal(ours: Any, theirs: Any) -> bool:
     return digest_of(ours) == digest_of(theirs)
 
 
-def spelled_as(declared: Declared, locked: Table) -> Declared:
-    """`declared`, with a lock's spelling of the arm and of each source that means the same in both."""
+def spelled_as(declared: Declared, locked: Table, only: Container[str] | None = None) -> Declared:
+    """`declared`, with a lock's spelling of the arm and of each source that means the same in both.
+
+    `only` limits it to some of the sources.
+    """
     ours = declared.request()
     now, then = meaning(ours), meaning(locked)
     if now is ours or then is locked:
@@ -79,6 +87,7 @@ def spelled_as(declared: Declared, locked: Table) -> Declared:
     sources = {
         name: msgspec.convert(locked["sources"][name], Source).with_globs(declared.roots(name).reveal)
         for name, table in ours["sources"].items()
+        if only is None or name in only
         if _equal(now["sources"][name], then["sources"].get(name)) and not _equal(table, locked["sources"][name])
     }
     arm = declared.arm

@@ -46,7 +46,7 @@ def check_url(project: Project, url: str, command: str) -> None:
         )
     if not is_url(url) and (slip := _ALMOST_URL.match(url)):
         raise InputError(
-            f"What starts with `{slip[0]}` is no URL, which starts like `s3://bucket/folder`.\n"
+            f"The URL is mistyped after `{slip[0]}`. It should look like `s3://bucket/folder`.\n"
             "Correct it. For a folder of that name, write `./` before it."
         )
 

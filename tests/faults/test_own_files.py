@@ -11,6 +11,18 @@ from stages.store.artifacts import CACHES, PRIVATE, Store
 from tests.faults.builds import STREAM_ARM
 from tests.projects import LICENCE, cli, flip_bit, make_project, web_records, write_jsonl
 
+MORE_STAGES = f"""{STREAM_ARM}
+[sources.cleaned]
+files = ["data/web-*.jsonl"]
+dedup = {{ similarity = 0.8 }}
+{LICENCE}
+[arms.spooled]
+draw = "chunks"
+spool = true
+crop = false
+targets = 2048
+mix = [{{ source = "cleaned", weight = 1 }}]
+"""
 INSIDE = f"""
 [sources.inside]
 files = ["artifacts/tmp/input.jsonl"]
@@ -39,14 +51,15 @@ def state(paths):
 @pytest.fixture(scope="module")
 def names(tmp_path_factory):
     """Each folder of a store, with the names of the files that builds and loaders put below it."""
-    root = make_project(tmp_path_factory.mktemp("names"), STREAM_ARM)
+    root = make_project(tmp_path_factory.mktemp("names"), MORE_STAGES)
     cli(root, "prepare", "--all")
     open_arm("main", root).batches(4, layout="packed")
     store = Store(root / "artifacts")
     private = [getattr(store, name).name for name, member in vars(Store).items() if isinstance(member, property)]
     folders = {*STAGES, *CACHES, *private, "runs", *(path.name for path in store.root.glob("[!.]*/"))}
     folders -= {path.name for path in store.root.iterdir() if path.is_file()}
-    files = {path.name for path in store.root.glob("*/*/*")}
+    files = {folder: {path.name for path in store.root.glob(f"{folder}/*/*")} for folder in folders}
+    assert all(files[stage] for stage in STAGES), "MORE_STAGES needs an arm with the new stage"
     return folders, private, files, [path.name for path in store.root.iterdir() if path.is_file()]
 
 
@@ -59,7 +72,7 @@ def fill(disk, outside, names):
         for name in ("notes.txt", "fedcba9876543210", "d" * 64, "mine/in-use.lock"):
             put(disk / folder / name)
         for name in LIKE_OURS:
-            for file in files if len(name) >= 32 else ("tokens.npy", "in-use.lock"):
+            for file in (len(name) >= 32 and files[folder]) or ("tokens.npy", "in-use.lock"):
                 put(disk / folder / name / file)
         (disk / folder / ("e" * 32)).mkdir()
         (disk / folder / ("f" * 32)).symlink_to(outside)
@@ -73,7 +86,7 @@ def fill(disk, outside, names):
 def test_no_command_changes_them(tmp_path, names, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     root, disk, outside, objects = (
-        make_project(tmp_path / "project", STREAM_ARM + INSIDE),
+        make_project(tmp_path / "project", MORE_STAGES + INSIDE),
         *(tmp_path / name for name in ("disk", "outside", "objects")),
     )
     fill(disk, outside, names)
@@ -107,9 +120,14 @@ def test_no_command_changes_them(tmp_path, names, monkeypatch):
         run(*command)
     run("diff", "main", "fresh", status=1)
     run("report", "main")
+    run("removed", "spooled")
+    assert run("verify", "--locks", "main", "stream").out.count("unchecked") == 0
+    run("verify", "--locks")
     run("export", "main", "--format", "parquet", "--out", tmp_path / "out", status=2)
     run("export", "main", "--format", "parquet", "--out", disk / "tmp/export")
     run("push", objects)
+    open_arm("spooled", root, url=str(objects)).batches(2)[0]
+    assert state(own) == own
 
     for folder in {path.parent for path in ours("*/*/manifest.json")} - {disk / "tmp/export"}:
         put(folder / "notes.txt")  # even inside our artifacts

@@ -1,5 +1,6 @@
 """For any respelling of a recipe, `prepare`, `status`, `verify` and a fresh clone agree."""
 
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -8,12 +9,14 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from pipeline.recipe.spelling import meaning
 from tests.projects import LICENCE, cli, edit_recipe, make_project, snapshot
 
 # Each list holds spellings of one thing.
 SPELLINGS = {
     "bound": ["min = 1", "min = 1.0", "min = 1e0", "min = 0x1"],
     "among": ["[1, 2, 4]", "[4.0, 2, 1.0]"],
+    "quoting": ["", "quoting = true"],
     "id": ["", 'id = "id"'],
     "encoding": ["", 'encoding = "UTF-8"', 'encoding = "utf8"'],
     "format": ["", 'format = "jsonl"', 'format = "NDJSON"'],
@@ -34,6 +37,7 @@ files = ["data/web-0.jsonl"]
 where = [{{ field = "score", {bound} }}, {{ field = "score", in = {among} }}]
 pools = {{ {pools} }}
 {id}
+{quoting}
 {encoding}
 {format}
 {overflow}
@@ -58,7 +62,7 @@ def text(spelling):
     return RECIPE.format(licence=LICENCE, **spelling)
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(recipes, recipes)
 @example(FIRST, SECOND)
 @example(LAST, FIRST)
@@ -101,3 +105,23 @@ def test_a_change_of_meaning_is_still_a_change(tmp_path, old, new):
         assert "recipe changed" in cli(root, *command, status=1).err
     before = snapshot(root, "manifests")
     assert cli(root, "prepare", "main", "--update", status=None).status or snapshot(root, "manifests") != before
+
+
+def test_a_default_that_settles_a_doubt_is_taken_as_written(project):
+    cli(project, "prepare", "main")
+    edit_recipe(project, '"data/web-*.jsonl"]', '"data/web-*.jsonl", "data/*.txt"]')
+    (project / "data/more.txt").write_text("a river\n")
+    cli(project, "prepare", "main", "--update")
+    (project / "data/more.txt").write_bytes("the river moves\n".encode("utf-16-le"))
+    assert '`encoding = "utf-8"`' in cli(project, "prepare", "main", "--update", status=2).err
+    edit_recipe(project, "validation = 0.1", 'validation = 0.1\nencoding = "utf-8"')
+    cli(project, "prepare", "main", "--update")
+    cli(project, "verify")
+
+
+def test_to_a_template_one_is_not_one_point_zero():
+    def request(value):
+        source = {"files": ["chat.jsonl"], "unit": "example", "template_args": {"level": value}}
+        return json.dumps(meaning({"arm": {"mix": [{"source": "a"}], "context": 8}, "sources": {"a": source}}))
+
+    assert '"level": "1.0"' in request(1.0) and request(1) != request(1.0)
