@@ -132,5 +132,5 @@ def clean(project: Project, *, dry_run: bool = False) -> Cleaned:
                     store.discard(path) if kind == "unlocked" else remove(path)
         if not dry_run:
             DigestCache(store, trust=False).save(prune=True)
-    shared = [SharedWith(str(other.root), other.record and project.relative(other.record)) for other in others]
+    shared = [SharedWith(str(it.root), project.relative(it.record) if it.record else None) for it in others]
     return Cleaned(dry_run, removed, sum(removal.bytes for removal in removed), shared)

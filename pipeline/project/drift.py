@@ -212,7 +212,8 @@ def check_artifacts(project: Project, lock: Lock, digests: DigestCache) -> tuple
     for key, artifact in new.items():
         digests.artifacts[key] = artifact, [path for path in files[key] if path in differing] if differing else []
 
-    artifacts, findings, damaged = ArmArtifacts(), [], {}
+    artifacts, findings = ArmArtifacts(), []
+    damaged: dict[Path, Place] = {}
     for stage in lock.stages:
         folder = project.store.folder(stage.stage, stage.key)
         if checked := digests.artifacts.get(_identity(stage)):

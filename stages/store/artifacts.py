@@ -201,8 +201,9 @@ class Store:
             artifact = self.read(folder.parent.name, folder.name)
         except OSError:
             return []
+        present = set(files)
         listed = [*artifact.manifest.files, MANIFEST] if artifact else []
-        return [folder / name for name in listed if folder / name in files]
+        return [folder / name for name in listed if folder / name in present]
 
     def discard(self, folder: Path) -> None:
         """Remove an artifact, and leave any other file in its folder."""
