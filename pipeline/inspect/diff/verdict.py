@@ -168,8 +168,11 @@ def diff(
     elif ours and theirs and type(ours) is type(theirs):
         with observer.task("comparing", "rows") as progress:
             same, result.first_difference = ours.compare_rows(theirs, progress)
-        if batch_size and (first := result.first_difference) and first.batch_size:
-            first.step, first.batch_size = first.row // batch_size, batch_size
+        if (first := result.first_difference) and first.batch_size:
+            # A lock has no trainer settings, so they are those of the first operand that the recipe names.
+            named = (project.recipe.declare(n) for n in (name_a, name_b) if project and n in project.recipe.arms)
+            first.batch_size = ours.batching(next(named, a.declared), batch_size, None).size
+            first.step = first.row // first.batch_size
         result.verdict = "same rows" if same else "different"
     elif lookups_type(a.declared).locked_size(a.lock) == lookups_type(b.declared).locked_size(b.lock):
         result.verdict = "undecided"
