@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,7 @@ from stages.store.views import MANIFEST, Artifact, Tokens
 
 _UNREAD = ("tokens", "removals", "tiers")  # the stages whose files no row needs at once
 _SMALL_CACHE = 1 << 23  # bytes. A larger digest cache is searched, and is not added to
+_WORTH_DECODING = 1 << 32  # bytes of files. To hash them takes as long as to decode a large cache
 _SAVE_SECONDS = 30
 _BETWEEN_ENTRIES = b'}],"'
 
@@ -57,12 +57,9 @@ class LateChecks:
         with contextlib.suppress(OSError), (project.store.root / "digests.json").open("rb") as file:
             if os.fstat(file.fileno()).st_size > _SMALL_CACHE:
                 self._large = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        self._digests = DigestCache(project.store, trust=self._large is None)
+        self._is_decoded = self._large is None
         self._next_save, self._one_thread = 0.0, threading.Lock()
-
-    @cached_property
-    def _digests(self) -> DigestCache:
-        """A large one is decoded only when a search misses, as it does for a store at another path."""
-        return DigestCache(self._project.store)
 
     def _is_known(self, path: Path, pin: Pin) -> bool:
         with contextlib.suppress(OSError, UnicodeError, msgspec.DecodeError):
@@ -74,6 +71,10 @@ class LateChecks:
         if not unknown:
             return []
         with self._one_thread:
+            # Many misses suggest a store at another path, which only the decoded cache can recognise.
+            missed = self._digests.hashed_bytes + sum(pin.size for pin in unknown.values())
+            if not self._is_decoded and missed > _WORTH_DECODING:
+                self._digests, self._is_decoded = DigestCache(self._project.store), True
             found = self._digests.differing(unknown)
             if self._large is None and time.monotonic() > self._next_save:
                 self._digests.save()
