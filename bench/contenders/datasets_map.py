@@ -14,11 +14,11 @@ from bench.contenders import encoders
 from bench.contenders.paragraphs import CORES, split
 
 
-def tokenize(batch: pa.Table, tokenizer: str, unit: str) -> pa.Table:
+def tokenize(batch: pa.Table, tokenizer: str, unit: str, dtype: str) -> pa.Table:
     texts = split(batch["text"])[0] if unit == "paragraph" else batch["text"]
     rows = encoders.load(tokenizer)(texts.to_pylist())
     offsets = np.append(0, np.cumsum(np.fromiter(map(len, rows), np.int32, len(rows))))
-    return pa.table({"input_ids": pa.ListArray.from_arrays(offsets, np.concatenate(rows).astype(np.uint16))})
+    return pa.table({"input_ids": pa.ListArray.from_arrays(offsets, np.concatenate(rows).astype(dtype))})
 
 
 if __name__ == "__main__":
@@ -27,7 +27,7 @@ if __name__ == "__main__":
     text = datasets.Dataset.from_parquet(files, cache_dir=out, columns=["text"])
     tokens = text.with_format("arrow").map(
         tokenize,
-        fn_kwargs={"tokenizer": tokenizer, "unit": unit},
+        fn_kwargs={"tokenizer": tokenizer, "unit": unit, "dtype": encoders.dtype_of(tokenizer)},
         batched=True,
         num_proc=CORES,
         remove_columns=["text"],

@@ -1,7 +1,9 @@
 """Each library's fastest way from texts to ids, loaded once in each worker."""
 
+import re
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -19,3 +21,8 @@ def load(path: str) -> Callable[[list[str]], list[np.ndarray]]:
     tokenizers.set_max_threads(1)
     compiled = tokenizers.Tokenizer.from_file(path).compile()
     return lambda texts: [np.from_dlpack(encoding.ids_dlpack) for encoding in compiled.encode_batch(texts)]
+
+
+def dtype_of(path: str) -> str:
+    """The narrowest for its ids. A tokenizer.json of over 65,536 tokens has that id in its text."""
+    return "uint32" if path.endswith(".json") and re.search(rb": ?65536\b", Path(path).read_bytes()) else "uint16"

@@ -1,11 +1,12 @@
 """The real corpus, enlarged, and projects that read it.
 
 Its documents are repeated, but every line gets a serial number of its own, so no paragraph comes twice and no cache of
-whole texts can help a contender.
+whole texts can help a contender. DISTINCT_ENGLISH is large enough to be only shuffled and repeated.
 """
 
 import itertools
 import json
+import random
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,10 +19,12 @@ import pyarrow.parquet as pq
 import zstandard
 
 from bench.harness import Bench, Run, pipeline
+from bench.harness.english import debian_texts
 
 STANDARD_BYTES = 440e6
 LARGE_BYTES = 2e9  # more than a build may hold in memory
 ARM = "12k-ep20"
+DISTINCT_ENGLISH = "distinct-en"
 _FEWEST_BYTES = 12e6  # with less, the smallest pool cannot fill the probe
 _ROW_GROUP = 1000  # documents, as in FineWeb
 
@@ -90,6 +93,10 @@ def _real_texts(folder: Path) -> list[str]:
 
 
 def _documents(folder: Path) -> Iterator[bytes]:
+    if folder.name == DISTINCT_ENGLISH:
+        texts = [text.encode() for text in (*_real_texts(folder.with_name("web-en")), *debian_texts())]
+        random.Random(0).shuffle(texts)
+        yield from itertools.cycle(texts)
     serial = itertools.count()
     for lines in itertools.cycle([text.encode().split(b"\n") for text in _real_texts(folder)]):
         yield b"\n".join([b"%d %b" % (next(serial), line) for line in lines])
@@ -138,7 +145,7 @@ def enlarged(
     return Text(folder, {folder / name: size for name, size in json.loads((folder / "sizes.json").read_text()).items()})
 
 
-def project_of(bench: Bench, text: Text, recipe: str = STANDARD_RECIPE) -> Path:
+def project_of(bench: Bench, text: Text, recipe: str = STANDARD_RECIPE, name: str = "project") -> Path:
     """A project whose `data/` is the text. It may have been built before."""
 
     def make(root: Path) -> None:
@@ -148,7 +155,7 @@ def project_of(bench: Bench, text: Text, recipe: str = STANDARD_RECIPE) -> Path:
         (root / "data").symlink_to(text.folder)
         (root / "chat").symlink_to(bench.corpus / "chat-zh")
 
-    return bench.data(f"project-{text.folder.name}", make)
+    return bench.data(f"{name}-{text.folder.name}", make)
 
 
 def unbuild(root: Path) -> None:
