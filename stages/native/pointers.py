@@ -81,6 +81,19 @@ def copy(typing_context: Any, target: Any, to: Any, source: Any, start: Any, siz
 
 
 @intrinsic
+def fetch(typing_context: Any, pointer: Any, index: Any = None) -> Any:
+    """Start loading `pointer[index]` into the processor's cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, int32 = _element(builder, *arguments, ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(prefetch, [address, int32(0), int32(3), int32(1)])
+
+    return types.void(pointer, types.int64), generate
+
+
+@intrinsic
 def between(typing_context: Any, text: Any, start: Any, low: Any, high: Any = None) -> Any:
     """A uint64 whose bit `k` says whether `low <= text[start + k] <= high`. It reads 64 bytes."""
 

@@ -39,7 +39,7 @@ class Model:
     def __post_init__(self) -> None:
         texts = [*self.pieces, *(token.text for token in self.added)]
         sizes = list(map(len, map(str.encode, texts) if self.rules.meta_space else texts))
-        if len(texts) > MOST_TOKENS or sum(sizes) > MOST_CHARACTERS or self.ranks.max(initial=0) > MOST_MERGES:
+        if len(texts) > MOST_TOKENS or sum(sizes) > MOST_CHARACTERS or self.ranks.max(initial=0) >= MOST_MERGES:
             raise NotCoveredError("its vocabulary is too large")
         if max(sizes) > LONGEST_PIECE:
             raise NotCoveredError(f"it has a token of over {LONGEST_PIECE:,} bytes")

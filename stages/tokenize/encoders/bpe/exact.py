@@ -4,9 +4,20 @@ lies between them, find the other added tokens in that, split the rest into word
 from numpy import int64
 
 from stages.native.pointers import Pointer, copy, subroutine
-from stages.tokenize.encoders.bpe.cache import IS_WORD, key_of, line_of, recall, remember
+from stages.tokenize.encoders.bpe.cache import KEY_BYTES, WORD, recall, remember
 from stages.tokenize.encoders.bpe.characters import SPACE, before, decode
-from stages.tokenize.encoders.bpe.merges import MODEL, NONE, NORMALIZED_ADDED, RAW_ADDED, longest, merge, put
+from stages.tokenize.encoders.bpe.merges import (
+    BITS,
+    ID_MASK,
+    MODEL,
+    NONE,
+    NORMALIZED_ADDED,
+    RAW_ADDED,
+    get,
+    longest,
+    merge,
+    put,
+)
 from stages.tokenize.encoders.bpe.nfc import normalize
 from stages.tokenize.encoders.bpe.rules import ALWAYS, FIRST
 from stages.tokenize.encoders.bpe.splits import WHITE, skip, word_end
@@ -24,7 +35,8 @@ def encode_exactly(
     Gives the ids' end, and whether they are *settled*: the same whatever phrase follows.
     """
     rules, text = tables.rules, scratch.normalized
-    settled = not tables.classes[decode(data, before(data, end))[0]] & WHITE
+    # No cut but that of an indent follows ASCII white space, and that one holds.
+    settled = data[end - 1] < 0x80 or not tables.classes[decode(data, before(data, end))[0]] & WHITE
     fresh = first  # at the start of the text or just after an added token
     while at < end:
         raw_token, stop, resume, reaches_end = _find_added(tables, RAW_ADDED, data, at, end)
@@ -97,24 +109,62 @@ def _normalize(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: in
 
 @subroutine
 def _encode_word(tables: Tables, scratch: Scratch, at: int, end: int, cached: bool, ids: Pointer, out: int) -> int:
-    merges, text, start = tables.merges, scratch.normalized, out
-    low, high = key_of(text, at, end - at)
-    high |= IS_WORD
-    if cached:
-        out = recall(scratch.cache, line_of(low, high), low, high, merges.width, ids, out)
-        if out > start:
-            return out
+    merges, text = tables.merges, scratch.normalized
+    if end - at == 1 and merges.atoms_are_bytes and merges.byte_ids[text[at]] != NONE:
+        return put(merges, ids, out, int64(merges.byte_ids[text[at]]))
+    cached &= end - at <= KEY_BYTES or not 0xE3 <= text[end - 3] <= 0xE9  # a long run of Han seldom comes again
+    after = recall(scratch.cache, text, at, end - at, WORD, merges.width, ids, out) if cached else out
+    if after > out:
+        return after
     node = longest(merges, MODEL, text, at, end)[2] if tables.ignore_merges else NONE
     if node != NONE and merges.edges[2 * node + 1]:
-        out = put(merges, ids, out, int64(merges.edges[2 * node + 1] >> 1) - 1)
+        after = put(merges, ids, out, int64(merges.edges[2 * node + 1] >> 1) - 1)
+    elif tables.lacks_bytes and _has_unknown_byte(merges.byte_ids, text, at, end):
+        # The library leaves out a byte that has no token, and merges across the gap.
+        kept = at
+        for index in range(at, end):
+            scratch.spare[kept] = text[index]
+            kept += merges.byte_ids[text[index]] != NONE
+        after = merge(merges, scratch.workspace, scratch.spare, at, kept, ids, out)
     else:
-        if tables.lacks_bytes:  # the library leaves out a byte that has no token, and merges across the gap
-            kept = at
-            for index in range(at, end):
-                text[kept] = text[index]
-                kept += merges.byte_ids[text[index]] != NONE
-            end = kept
-        out = merge(merges, scratch.workspace, text, at, end, ids, out)
+        after = _merge_fragments(tables, scratch, text, at, end, ids, out)
     if cached:
-        remember(scratch.cache, low, high, merges.width, ids, start, out)
+        remember(scratch.cache, text, at, end - at, WORD, merges.width, ids, out, after)
+    return after
+
+
+@subroutine
+def _has_unknown_byte(byte_ids: Pointer, text: Pointer, at: int, end: int) -> bool:
+    signs = 0
+    for index in range(at, end):
+        signs |= byte_ids[text[index]]
+    return signs < 0
+
+
+@subroutine
+def _merge_fragments(tables: Tables, scratch: Scratch, text: Pointer, at: int, end: int, ids: Pointer, out: int) -> int:
+    """In a script that the vocabulary hardly knows, a long word falls apart into *fragments* that no merge crosses.
+    Most are one character, whose three ids or fewer are kept, each plus one, in an int64."""
+    merges = tables.merges
+    if end - at <= KEY_BYTES:
+        return merge(merges, scratch.workspace, text, at, end, ids, out)
+    while at < end:
+        point, second = decode(text, at)
+        stop = second
+        while stop < end and merges.crossed[text[stop - 1] << 8 | text[stop]]:
+            stop = decode(text, stop)[1]
+        is_character = stop == second and point < 0x10000
+        packed = scratch.characters[point] if is_character else 0
+        if packed:
+            for _ in range(3):  # without a branch
+                out = put(merges, ids, out, (packed & ID_MASK) - 1) - (packed == 0) * merges.width
+                packed >>= BITS
+        else:
+            after = merge(merges, scratch.workspace, text, at, stop, ids, out)
+            if is_character:
+                for place in range(after - merges.width, out - 1, -merges.width):
+                    packed = packed << BITS | get(merges, ids, place) + 1
+                scratch.characters[point] = packed
+            out = after
+        at = stop
     return out

@@ -13,15 +13,15 @@ import numpy as np
 from numpy import int64, uint32, uint64
 
 from stages.native.jit import kernel
-from stages.native.pointers import Pointer, borrow, copy, read, subroutine, write
+from stages.native.pointers import Pointer, borrow, copy, fetch, read, subroutine, write
 from stages.tokenize.encoders.bpe.characters import decode
 
 BITS = 21  # of a token's id
 RANK_BITS = 64 - 2 * BITS
-NO_RANK = (1 << RANK_BITS) - 1
+NO_RANK, ID_MASK = (1 << RANK_BITS) - 1, (1 << BITS) - 1
 LONGEST = 1024  # bytes in a token
 NONE, IRREGULAR = int64(-1), int64(-2)
-VERDICT_BITS = 16
+VERDICT_BITS, FETCHED_BYTES = 12, 9
 # The roots of the three tries. Any other node is numbered by the slot of the edge that leads to it.
 MODEL, RAW_ADDED, NORMALIZED_ADDED = (int64((1 << 23) + root) for root in range(3))
 MIX = uint64(0x9E3779B97F4A7C15)
@@ -30,15 +30,16 @@ MIX = uint64(0x9E3779B97F4A7C15)
 class Merges(NamedTuple):
     text: np.ndarray  # uint8[bytes]: token `t` is `text[starts[t]:starts[t + 1]]`
     starts: np.ndarray  # int32[tokens + 1]
-    left: np.ndarray  # int32[tokens]: the two tokens that BPE makes it from
-    right: np.ndarray
-    born: np.ndarray  # the rank of that merge. NONE for an atom; IRREGULAR unless ranks rise all the way up to it
-    shorter: np.ndarray  # the longest token that it starts with
+    # int64[tokens]: when it is *born*, and the two tokens that BPE makes it from. It is born at the rank of that merge;
+    # or NONE for an atom; or IRREGULAR unless ranks rise all the way up to it.
+    origins: np.ndarray
+    shorter: np.ndarray  # int32[tokens]: the longest token that it starts with
     # Hash tables with linear probing, in which 0 is an empty slot.
     edges: np.ndarray  # uint32[slots, 2]: `(node << 8 | byte) + 1`, and `(token + 1) << 1 | whether BPE can make it`
     edge_bits: int
     pairs: np.ndarray  # uint64[slots]: `left + 1`, `right` and the merge's rank
     merged: np.ndarray  # int32[slots]
+    maybe_pair: np.ndarray  # four bits for each slot, by hash, which settle most look-ups from the nearest cache
     pair_bits: int
     crossed: np.ndarray  # bool[256, 256]: whether any merge joins these two bytes
     byte_ids: np.ndarray  # int32[256]: for characters that are no token
@@ -49,23 +50,37 @@ class Merges(NamedTuple):
 class Workspace(NamedTuple):
     text: np.ndarray  # uint8[2 * LONGEST]
     symbols: np.ndarray  # int32[2 * LONGEST]
-    slots: np.ndarray  # int32[2 * LONGEST]: of the pair that starts at each symbol
+    ranks: np.ndarray  # int32[2 * LONGEST]: of the pair that starts at each symbol
     verdicts: np.ndarray  # uint64[1 << VERDICT_BITS]: recent pairs, and in the lowest bit whether they fit
 
     @classmethod
     def new(cls) -> "Workspace":
-        symbols, slots = np.empty((2, 2 * LONGEST), np.int32)
-        return cls(np.empty(2 * LONGEST, np.uint8), symbols, slots, np.zeros(1 << VERDICT_BITS, uint64))
+        symbols, ranks = np.empty((2, 2 * LONGEST), np.int32)
+        return cls(np.empty(2 * LONGEST, np.uint8), symbols, ranks, np.zeros(1 << VERDICT_BITS, uint64))
 
 
 @subroutine
-def edge_slot(merges: Merges, node: int, byte: int) -> int:
-    """Where that edge is, or else the empty slot where it would be."""
-    key = (node << 8 | byte) + 1
-    slot = int64(uint64(key) * MIX >> uint64(64 - merges.edge_bits))
+def _extend(prefix: uint64, byte: int) -> uint64:
+    """The hash of a text, from that of all but its last byte."""
+    return (prefix + uint64(byte + 1)) * MIX
+
+
+@subroutine
+def _edge_slot(merges: Merges, prefix: uint64, node: int, byte: int) -> int:
+    """Where that edge is, or else the empty slot where it would be. The search starts by the hash of the whole path,
+    so that a path's slots can be fetched before any of them is read."""
+    key, slot = (node << 8 | byte) + 1, int64(prefix >> uint64(64 - merges.edge_bits))
     while merges.edges[2 * slot] != key and merges.edges[2 * slot]:
         slot = slot + 1 & (1 << merges.edge_bits) - 1
     return slot
+
+
+@subroutine
+def _fetch_path(merges: Merges, text: Pointer, at: int, end: int) -> None:
+    prefix = uint64(MODEL)
+    for index in range(at, min(end, at + FETCHED_BYTES)):
+        prefix = _extend(prefix, int64(text[index]))
+        fetch(merges.edges, 2 * int64(prefix >> uint64(64 - merges.edge_bits)))
 
 
 @subroutine
@@ -74,26 +89,41 @@ def _pair_key(left: int, right: int) -> uint64:
 
 
 @subroutine
-def _pair_slot(merges: Merges, left: int, right: int) -> int:
-    key = _pair_key(left, right)
-    slot = int64(key * MIX >> uint64(64 - merges.pair_bits))
+def _pair_bit(merges: Merges, key: uint64) -> int:
+    return int64(key * MIX >> uint64(62 - merges.pair_bits))
+
+
+@subroutine
+def _pair_slot(merges: Merges, key: uint64) -> int:
+    slot = _pair_bit(merges, key) >> 2
     while merges.pairs[slot] >> uint64(RANK_BITS) != key and merges.pairs[slot]:
         slot = slot + 1 & (1 << merges.pair_bits) - 1
     return slot
 
 
 @subroutine
-def _rank(merges: Merges, slot: int) -> int:
-    return int64(merges.pairs[slot]) & NO_RANK if merges.pairs[slot] else NO_RANK
+def _rank(merges: Merges, left: int, right: int) -> int:
+    key = _pair_key(left, right)
+    bit = _pair_bit(merges, key)
+    if not merges.maybe_pair[bit >> 3] >> (bit & 7) & 1:
+        return NO_RANK
+    pair = merges.pairs[_pair_slot(merges, key)]
+    return int64(pair) & NO_RANK if pair else NO_RANK
+
+
+@subroutine
+def _born(merges: Merges, token: int) -> int:
+    return merges.origins[token] >> 2 * BITS
 
 
 @subroutine
 def longest(merges: Merges, node: int, text: Pointer, at: int, end: int) -> tuple[int, int, int]:
     """The longest token of a trie that starts at `text[at]`, or NONE, and its end. Last comes the node that all of
     `text[at:end]` leads to, or NONE."""
-    token, stop = NONE, at
+    token, stop, prefix = NONE, at, uint64(node)
     while at < end:
-        node = edge_slot(merges, node, int64(text[at]))
+        prefix = _extend(prefix, int64(text[at]))
+        node = _edge_slot(merges, prefix, node, int64(text[at]))
         if not merges.edges[2 * node]:
             return token, stop, NONE
         at += 1
@@ -106,7 +136,7 @@ def longest(merges: Merges, node: int, text: Pointer, at: int, end: int) -> tupl
 @subroutine
 def _merge_plainly(merges: Merges, workspace: Workspace, size: int) -> int:
     """BPE as it is defined, in quadratic time, from `workspace.text` to `symbols`. Gives their count, or 0."""
-    text, symbols, slots = workspace.text, workspace.symbols, workspace.slots
+    text, symbols, ranks = workspace.text, workspace.symbols, workspace.ranks
     count, at = 0, int64(0)
     while at < size:
         symbols[count], at, _ = longest(
@@ -118,18 +148,17 @@ def _merge_plainly(merges: Merges, workspace: Workspace, size: int) -> int:
     low, high = 0, count - 1  # the pairs to look up
     while count > 1:
         for index in range(max(low, 0), min(high, count - 1)):
-            slots[index] = _pair_slot(merges, int64(symbols[index]), int64(symbols[index + 1]))
+            ranks[index] = _rank(merges, int64(symbols[index]), int64(symbols[index + 1]))
         best, best_rank = 0, NO_RANK
         for index in range(count - 1):
-            rank = _rank(merges, int64(slots[index]))
-            if rank < best_rank:
-                best, best_rank = index, rank
+            if ranks[index] < best_rank:
+                best, best_rank = index, ranks[index]
         if best_rank == NO_RANK:
             break
-        symbols[best] = merges.merged[slots[best]]
+        symbols[best] = merges.merged[_pair_slot(merges, _pair_key(int64(symbols[best]), int64(symbols[best + 1])))]
         count -= 1
         copy(symbols, best + 1, symbols, best + 2, 4 * (count - best - 1))
-        copy(slots, best + 1, slots, best + 2, 4 * (count - best - 1))
+        copy(ranks, best + 1, ranks, best + 2, 4 * (count - best - 1))
         low, high = best - 1, best + 1
     return count
 
@@ -142,17 +171,17 @@ def _length(merges: Merges, token: int) -> int:
 @subroutine
 def _fits(merges: Merges, workspace: Workspace, left: int, right: int) -> bool:
     """Undo the two tokens' merges, the latest first, and see whether one across the gap would have come sooner."""
-    if merges.born[left] == IRREGULAR or merges.born[right] == IRREGULAR:
+    if _born(merges, left) == IRREGULAR or _born(merges, right) == IRREGULAR:
         size = _length(merges, left)
         copy(workspace.text, 0, merges.text, merges.starts[left], size)
         copy(workspace.text, size, merges.text, merges.starts[right], _length(merges, right))
         return _merge_plainly(merges, workspace, size + _length(merges, right)) == 2 and workspace.symbols[0] == left
     limit = int64(NO_RANK)
-    while _rank(merges, _pair_slot(merges, left, right)) >= limit:
-        if merges.born[left] > merges.born[right]:
-            limit, left = int64(merges.born[left]), int64(merges.right[left])
-        elif merges.born[right] != NONE:  # a tie goes to the gap, which lies further left
-            limit, right = merges.born[right] + 1, int64(merges.left[right])
+    while _rank(merges, left, right) >= limit:
+        if _born(merges, left) > _born(merges, right):
+            limit, left = _born(merges, left), merges.origins[left] & ID_MASK
+        elif _born(merges, right) != NONE:  # a tie goes to the gap, which lies further left
+            limit, right = _born(merges, right) + 1, merges.origins[right] >> BITS & ID_MASK
         else:
             return True
     return False
@@ -166,17 +195,25 @@ def put(merges: Merges, ids: Pointer, out: int, token: int) -> int:
 
 
 @subroutine
+def get(merges: Merges, ids: Pointer, at: int) -> int:
+    return int64(read(ids, at, uint32)) & (1 << 8 * merges.width) - 1
+
+
+@subroutine
 def merge(merges: Merges, workspace: Workspace, text: Pointer, at: int, end: int, ids: Pointer, out: int) -> int:
     """Write the ids of the word `text[at:end]` at `ids[out]`, and give where they end."""
     previous, floor = NONE, out  # nothing before `floor` can change
+    _fetch_path(merges, text, at, end)
     while at < end:
         token, stop, _ = longest(merges, MODEL, text, at, end)
+        _fetch_path(merges, text, stop, end)
         if token == NONE:
             stop = decode(text, at)[1]
             for index in range(at, stop):
                 out = put(merges, ids, out, int64(merges.byte_ids[text[index]]))
             previous, floor, at = NONE, out, stop
             continue
+        fetch(merges.origins, token)
         while previous != NONE and merges.crossed[text[at - 1] << 8 | text[at]]:
             key = _pair_key(previous, token)
             slot = int64(key * MIX >> uint64(64 - VERDICT_BITS))
@@ -187,9 +224,7 @@ def merge(merges: Merges, workspace: Workspace, text: Pointer, at: int, end: int
             token = int64(merges.shorter[token])
             while token == NONE:
                 out, at, token = out - merges.width, at - _length(merges, previous), int64(merges.shorter[previous])
-                previous = NONE
-                if out > floor:
-                    previous = int64(read(ids, out - merges.width, uint32)) & (1 << 8 * merges.width) - 1
+                previous = get(merges, ids, out - merges.width) if out > floor else NONE
             stop = at + _length(merges, token)
         previous, at, out = token, stop, put(merges, ids, out, token)
     return out
@@ -200,9 +235,10 @@ def fill_trie(owned: Merges, root: int, text: np.ndarray, starts: np.ndarray, va
     """Enter `text[starts[k]:starts[k + 1]]` with `values[k]`. The first ones get the quickest slots."""
     merges = borrow(owned)
     for number in range(len(values)):
-        node = root
+        node, prefix = root, uint64(root)
         for at in range(starts[number], starts[number + 1]):
-            parent, node = node, edge_slot(merges, node, int64(text[at]))
+            prefix = _extend(prefix, int64(text[at]))
+            parent, node = node, _edge_slot(merges, prefix, node, int64(text[at]))
             merges.edges[2 * node] = (parent << 8 | text[at]) + 1
         if node != root:
             merges.edges[2 * node + 1] = values[number]
@@ -219,6 +255,7 @@ def find_merges(owned: Merges, owned_workspace: Workspace, shortest_first: np.nd
     for token in shortest_first:
         start, size = merges.starts[token], _length(merges, token)
         copy(text, 0, merges.text, start, size)
+        _fetch_path(merges, text, zero, size)
         shorter, _, node = longest(merges, MODEL, text, zero, size)
         merges.shorter[token] = shorter
         if size > (1 if merges.atoms_are_bytes else decode(text, zero)[1]):
@@ -229,10 +266,11 @@ def find_merges(owned: Merges, owned_workspace: Workspace, shortest_first: np.nd
             rank = ranks[gap]
             if rank == NO_RANK:
                 continue
-            slot = _pair_slot(merges, left, right)
-            merges.pairs[slot] = _pair_key(left, right) << uint64(RANK_BITS) | uint64(rank)
-            merges.merged[slot], merges.left[token], merges.right[token] = token, left, right
-            rises = IRREGULAR < merges.born[left] < rank and IRREGULAR < merges.born[right] < rank
-            merges.born[token] = rank if rises else IRREGULAR
+            key = _pair_key(left, right)
+            slot, bit = _pair_slot(merges, key), _pair_bit(merges, key)
+            merges.pairs[slot], merges.merged[slot] = key << uint64(RANK_BITS) | uint64(rank), token
+            merges.maybe_pair[bit >> 3] |= 1 << (bit & 7)
+            rises = IRREGULAR < _born(merges, left) < rank and IRREGULAR < _born(merges, right) < rank
+            merges.origins[token] = ((rank if rises else IRREGULAR) << BITS | left) << BITS | right
             merges.crossed[merges.text[gap - 1] << 8 | merges.text[gap]] = True
         merges.edges[2 * node + 1] |= 1

@@ -1,18 +1,20 @@
 """The fast path of the BPE kernel, which serves nearly all of a text in English.
 
-Every covered split ends a word before a space that follows no white space, and between an ASCII letter and any other
-ASCII character but an apostrophe. Vector instructions find these *cuts*, and the *phrase* between two is looked up
-whole. Only a miss runs the tokenizer's own rules, which also tell whether the cut after it holds: an added token might
-span it, for one. Text goes in blocks, so that all of a block's look-ups wait for memory together.
+Every covered split ends a word before a space that follows no white space. Within ASCII it also ends one after a run of
+letters, unless an apostrophe follows, and at both ends of a run of digits, unless white space precedes. The last space
+of an indent goes with what follows it, unless that is a digit. Vector instructions find these *cuts*, and the *phrase*
+between two is looked up whole. Only a miss runs the tokenizer's own rules, which also tell whether the cut after it
+holds: an added token might span it, for one. Text goes in blocks, so that all of a block's look-ups wait for memory
+together.
 """
 
 import numpy as np
 from numpy import int64, uint64
 
-from stages.native.jit import kernel, prefetch
-from stages.native.pointers import Pointer, between, borrow, copy, count_bits, lowest_bit, subroutine
+from stages.native.jit import kernel
+from stages.native.pointers import Pointer, between, borrow, copy, count_bits, fetch, lowest_bit, subroutine
 from stages.native.spans import Spans, read_only
-from stages.tokenize.encoders.bpe.cache import key_of, line_of, recall, remember
+from stages.tokenize.encoders.bpe.cache import PHRASE, key_of, line_of, recall, recall_short, remember
 from stages.tokenize.encoders.bpe.characters import SPACE
 from stages.tokenize.encoders.bpe.exact import encode_exactly
 from stages.tokenize.encoders.bpe.merges import NONE, put
@@ -54,7 +56,7 @@ def _encode(
 ) -> None:
     """`owned_ids` is bytes, and `offsets` count ids."""
     tables, scratch, data, ids = borrow(owned_tables), borrow(owned_scratch), borrow(owned_data), borrow(owned_ids)
-    cuts, keys, width = scratch.cuts, scratch.keys, tables.merges.width
+    cache, block, cuts, keys, width = scratch.cache, scratch.block, scratch.cuts, scratch.keys, tables.merges.width
     out = int64(0)
     for number in range(len(starts)):
         if bos != NONE:
@@ -63,16 +65,16 @@ def _encode(
         while at < end:
             base, count = at, _cut_block(tables, scratch, data, at, end)
             for index in range(count):
-                low, high = key_of(scratch.block, int64(cuts[index]), int64(cuts[index + 1] - cuts[index]))
+                low, high = key_of(block, int64(cuts[index]), int64(cuts[index + 1] - cuts[index]))
                 line = line_of(low, high)
-                prefetch(owned_scratch.cache, line)
+                fetch(cache.lines, line)
                 keys[3 * index], keys[3 * index + 1], keys[3 * index + 2] = low, high, line
 
             index, first = 0, tables.has_prefix and at == starts[number]
             while True:
                 while index < count and not first:
                     low, high, line = keys[3 * index], keys[3 * index + 1], int64(keys[3 * index + 2])
-                    after = recall(scratch.cache, line, low, high, width, ids, out)
+                    after = recall_short(cache.lines, line, low, high, width, ids, out)
                     if after == out:
                         break
                     out, index = after, index + 1
@@ -81,14 +83,16 @@ def _encode(
                     break
 
                 stop = base + cuts[index + 1] if count else _next_cut(tables, data, at + 1, end)
-                cacheable = count > 0 and not first
-                while True:
+                cached = count > 0 and not first
+                after = recall(cache, block, at - base, stop - at, PHRASE, width, ids, out) if cached else out
+                while after == out:
                     after, settled = encode_exactly(tables, scratch, data, at, stop, first, ids, out)
+                    if settled and cached:
+                        remember(cache, block, at - base, stop - at, PHRASE, width, ids, out, after)
                     if settled or stop == end:
                         break
-                    stop, cacheable = _next_cut(tables, data, 2 * stop - at, end), False  # doubling keeps it linear
-                if settled and cacheable:
-                    remember(scratch.cache, keys[3 * index], keys[3 * index + 1], width, ids, out, after)
+                    # Doubling keeps the time linear.
+                    stop, cached, after = _next_cut(tables, data, 2 * stop - at, end), False, out
                 at, out, first = stop, after, False
                 while index < count and base + cuts[index] < at:
                     index += 1
@@ -104,18 +108,23 @@ def _cut_block(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: in
     """Copy up to BLOCK bytes and count their whole phrases. Phrase `k` is `block[cuts[k]:cuts[k + 1]]`."""
     block, cuts, size = scratch.block, scratch.cuts, min(end - at, BLOCK)
     copy(block, 0, data, at, size)
-    after_letters = ~uint64(0) if tables.cuts_after_letters else uint64(0)
-    count, last_letter, last_visible = 0, uint64(0), uint64(0)
-    cuts[0] = 0
+    short_cuts = ~uint64(0) if tables.has_short_cuts else uint64(0)
+    indents = ~uint64(0) if tables.cuts_indents else uint64(0)
+    count = 0
+    letters = digits = visible = plain = uint64(0)  # of the 64 bytes before
+    cuts[0] = block[size] = 0
     for start in range(0, size, 64):
-        letters = between(block, start, 0x41, 0x5A) | between(block, start, 0x61, 0x7A)
-        others = between(block, start, 0, 0x7F) & ~letters & ~between(block, start, APOSTROPHE, APOSTROPHE)
-        visible = between(block, start, SPACE + 1, 0xFF)
-        found = (letters << ONE | last_letter) & others & after_letters
-        found |= (visible << ONE | last_visible) & between(block, start, SPACE, SPACE)
-        last_letter, last_visible = letters >> TOP, visible >> TOP
+        after_letter, letters = _shifted(letters, between(block, start, 0x41, 0x5A) | between(block, start, 0x61, 0x7A))
+        after_digit, digits = _shifted(digits, between(block, start, 0x30, 0x39))
+        after_visible, visible = _shifted(visible, between(block, start, SPACE + 1, 0xFF))
+        after_plain, plain = _shifted(plain, between(block, start, 0, 0x7F))
+        found = after_letter & plain & ~letters & ~between(block, start, APOSTROPHE, APOSTROPHE)
+        found |= (after_digit ^ digits) & plain & after_plain & after_visible
+        ends_indent = between(block, start + 1, SPACE + 1, 0x7F) & ~between(block, start + 1, 0x30, 0x39) & indents
+        found = found & short_cuts | (after_visible | ends_indent) & between(block, start, SPACE, SPACE)
         if size - start < 64:
             found &= (ONE << uint64(size - start)) - ONE
+        found &= ~uint64(start == 0)
         written, count = count, count + count_bits(found)
         while written < count:  # 16 at a time, of which the last may be junk, so that the branch is predictable
             for _ in range(16):
@@ -127,14 +136,14 @@ def _cut_block(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: in
 
 
 @subroutine
+def _shifted(before: uint64, bits: uint64) -> tuple[uint64, uint64]:
+    """For each byte the bit of the byte before it, and `bits` again."""
+    return bits << ONE | before >> TOP, bits
+
+
+@subroutine
 def _next_cut(tables: Tables, data: Pointer, at: int, end: int) -> int:
     """The first from `at` on, or `end`."""
-    while at < end:
-        left, right = data[at - 1], data[at]
-        if right == SPACE and left > SPACE:
-            return at
-        is_other = right < 0x80 and not 0x61 <= right | 0x20 <= 0x7A and right != APOSTROPHE
-        if is_other and 0x61 <= left | 0x20 <= 0x7A and tables.cuts_after_letters:
-            return at
+    while at < end and not tables.is_cut[data[at - 1] << 8 | data[at]]:
         at += 1
-    return end
+    return min(at, end)

@@ -1,13 +1,14 @@
 """A BPE model as the arrays that the kernel reads, and the arrays that it works in.
 
-Building takes about a microsecond for each token. Threads share the tables, and each has a `Scratch` of 17 MiB.
+Building takes about a microsecond for each token. Threads share the tables, and each has a `Scratch` of 45 MiB.
 """
 
+import string
 from typing import NamedTuple
 
 import numpy as np
 
-from stages.tokenize.encoders.bpe.cache import new_cache
+from stages.tokenize.encoders.bpe.cache import Cache
 from stages.tokenize.encoders.bpe.definitions import Model
 from stages.tokenize.encoders.bpe.merges import (
     MODEL,
@@ -38,15 +39,18 @@ class Tables(NamedTuple):
     starts_added: np.ndarray  # bool[2, 257]: whether a raw, or a normalized, added token starts with a byte; with any
     strips: np.ndarray  # uint8[tokens]: which sides of an added token swallow white space
     sticky: np.ndarray  # bool[256]: whether a token may span a cut after this byte
-    cuts_after_letters: bool
+    is_cut: np.ndarray  # bool[256, 256]: whether there is a cut between two bytes
+    has_short_cuts: bool  # besides those before a space
+    cuts_indents: bool
     has_prefix: bool  # whether the start of a text differs from what follows a cut
     ignore_merges: bool
     lacks_bytes: bool
 
 
 class Scratch(NamedTuple):
-    cache: np.ndarray
+    cache: Cache
     workspace: Workspace
+    characters: np.ndarray  # int64[0x10000]: the ids of a character alone, as `exact` packs them; 0 until it is met
     block: np.ndarray  # uint8[BLOCK + PADDING]
     cuts: np.ndarray  # int32[BLOCK + PADDING]
     keys: np.ndarray  # uint64[BLOCK, 3]: each phrase's key and line in the cache
@@ -57,7 +61,15 @@ class Scratch(NamedTuple):
     def new(cls) -> "Scratch":
         block, cuts = np.zeros(BLOCK + PADDING, np.uint8), np.empty(BLOCK + PADDING, np.int32)
         keys = np.empty((BLOCK, 3), np.uint64)
-        return cls(new_cache(), Workspace.new(), block, cuts, keys, *np.empty((2, 1 << 20), np.uint8))
+        return cls(
+            Cache.new(),
+            Workspace.new(),
+            np.zeros(0x10000, np.int64),
+            block,
+            cuts,
+            keys,
+            *np.empty((2, 1 << 20), np.uint8),
+        )
 
 
 def build_tables(model: Model, dtype: np.dtype, unicode: Unicode) -> Tables:
@@ -71,9 +83,11 @@ def build_tables(model: Model, dtype: np.dtype, unicode: Unicode) -> Tables:
 
     # Without a split, a cut holds only where no merge crosses it.
     crossed = merges.crossed & (rules.split == WHOLE)
-    letters = np.array([bytes([byte]).isalpha() for byte in range(256)])
-    others = ~letters & (np.arange(256) < 0x80) & (np.arange(256) != ord("'"))
-    spans_others = (merges.crossed & rules.meta_space)[letters][:, others].any()
+    short_cuts = _short_cuts()
+    if rules.meta_space and (merges.crossed & short_cuts).any():
+        short_cuts = np.zeros_like(short_cuts)
+    is_cut = short_cuts.copy()
+    is_cut[ord(" ") + 1 :, ord(" ")] = True
     lone_digits = rules.split == GPT2 and rules.digits == 1
     return Tables(
         rules,
@@ -83,11 +97,22 @@ def build_tables(model: Model, dtype: np.dtype, unicode: Unicode) -> Tables:
         starts_added,
         strips,
         sticky=crossed[:, ord(" ")].copy(),
-        cuts_after_letters=not spans_others,
+        is_cut=is_cut,
+        has_short_cuts=bool(short_cuts.any()),
+        cuts_indents=not (rules.meta_space or strips.any() or starts_added[:, list(b" \t\n\r")].any()),
         has_prefix=rules.prepends or rules.prefix != NEVER,
         ignore_merges=model.ignore_merges,
         lacks_bytes=bool((merges.byte_ids[:0xF5] == NONE).any()),
     )
+
+
+def _short_cuts() -> np.ndarray:
+    """bool[256, 256]. `phrases._cut_block` finds the same ones with vectors."""
+    byte = np.arange(256)
+    letters, digits = np.isin(byte, list(string.ascii_letters.encode())), np.isin(byte, list(b"0123456789"))
+    visible = (byte > ord(" ")) & (byte < 0x80)
+    after_letter = np.outer(letters, (byte < 0x80) & ~letters & (byte != ord("'")))
+    return after_letter | np.outer(digits, (byte < 0x80) & ~digits) | np.outer(visible & ~digits, digits)
 
 
 def _merges(model: Model, dtype: np.dtype) -> Merges:
@@ -103,11 +128,13 @@ def _merges(model: Model, dtype: np.dtype) -> Merges:
     merges = Merges(
         text,
         starts,
-        *np.full((4, count), NONE, np.int32),
+        origins=np.full(count, NONE),
+        shorter=np.full(count, NONE, np.int32),
         edges=np.zeros((1 << edge_bits, 2), np.uint32),
         edge_bits=edge_bits,
         pairs=np.zeros(1 << pair_bits, np.uint64),
         merged=np.empty(1 << pair_bits, np.int32),
+        maybe_pair=np.zeros(1 << pair_bits - 1, np.uint8),
         pair_bits=pair_bits,
         crossed=np.zeros((256, 256), bool),
         byte_ids=byte_ids,
