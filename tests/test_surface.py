@@ -25,7 +25,7 @@ COMMANDS = {
     "diff": "",
     "report": "--out",
     "compare": "--plot",
-    "export": "--format --out",
+    "export": "--format --out --full",
     "push": "--repair --workers",
     "pull": "--workers",
     "clean": "--dry-run",

@@ -12,6 +12,9 @@ def export(
     arm: ArmName,
     format: Annotated[str, typer.Option("--format", metavar="F", help="parquet, megatron or uint16.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    full: Annotated[
+        bool, typer.Option("--full", help="Parquet: add the validation split, `source`, `id` and `attention_mask`.")
+    ] = False,
     root: Root = None,
     as_json: AsJson = False,
 ) -> None:
@@ -19,7 +22,7 @@ def export(
     from pipeline.export.run import export
 
     display = Display()
-    result = export(open_project(root), arm, format, out, display)
+    result = export(open_project(root), arm, format, out, display, full)
     if as_json:
         print_json(result)
     else:

@@ -14,6 +14,7 @@ class Job:
     lookups: Lookups[Any]  # of the arm
     folder: Path  # empty, and not yet where the user will find it
     progress: Callable[[float], None]  # takes the share that is done
+    full: bool = False  # `--full`
 
 
 @dataclass(frozen=True)

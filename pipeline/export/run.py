@@ -46,9 +46,13 @@ def _sync_and_pin(path: Path) -> Pin:
     return pin_file(path)
 
 
-def export(project: Project, name: str, format: str, out: Path, observer: Observer = SILENT) -> Export:
+def export(
+    project: Project, name: str, format: str, out: Path, observer: Observer = SILENT, full: bool = False
+) -> Export:
     if format not in FORMATS:
         raise InputError(f"There is no format `{format}`. {nearest(format, FORMATS)}")
+    if full and format != "parquet":
+        raise InputError(f"`--full` adds columns and a split, which `{format}` cannot hold.\nUse `--format parquet`.")
     locked = open_locked(project, name, observer)
     check_free(out)
 
@@ -59,7 +63,7 @@ def export(project: Project, name: str, format: str, out: Path, observer: Observ
     arm = load_arm(locked)
     with filling(out) as folder:
         with observer.task(f"{format} {name}", "percent") as progress:
-            job = Job(lookups_of(arm), folder, lambda share: progress(int(100 * share), 100))
+            job = Job(lookups_of(arm), folder, lambda share: progress(int(100 * share), 100), full)
             written = importlib.import_module(FORMATS[format]).write(job)
         sizes = {path: path.stat().st_size for path in sorted(folder.iterdir())}
         files, done, total = {}, 0, sum(sizes.values())

@@ -39,6 +39,8 @@ class RowGroup(NamedTuple):
     offsets: np.ndarray  # int64[rows + 1]: where each row starts, then the number of tokens
     input_ids: np.ndarray  # int64[tokens]
     labels: np.ndarray  # int64[tokens]: not shifted, and -100 at each token that is no target
+    attention_mask: np.ndarray  # int64[tokens]: 0 at a withdrawn token
+    sources: np.ndarray  # int64[rows]: an index into `arm.sources`
 
 
 class Lookups(ABC, Generic[A]):
@@ -114,6 +116,14 @@ class Lookups(ABC, Generic[A]):
     @abstractmethod
     def row_groups(self, most_tokens: int) -> Iterator[RowGroup]:
         """All rows in training order. A group has `most_tokens` at most, unless it is one row."""
+
+    def first_tokens(self, rows: range) -> np.ndarray:
+        """int64[rows]: where each of these rows of `row_groups` starts in its source. Only where `HAS_END`."""
+        raise NotImplementedError
+
+    def validation_first_tokens(self, source: str) -> np.ndarray:
+        """The same for all rows of `arm.validation(source)`."""
+        raise NotImplementedError
 
     def blend(self) -> dict[str, float]:
         """A weight for each source that is trained on: its share of the run's targets."""

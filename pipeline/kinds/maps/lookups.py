@@ -16,6 +16,7 @@ from pipeline.kinds.maps.index import Located
 from pipeline.kinds.maps.rows import Arm
 from pipeline.kinds.maps.scans import coverage, entries_of, input_tokens, mapped_documents, positions_of_windows
 from pipeline.project.lock import Lock
+from stages.windows.words import starts_of
 
 _POSITIONS_SAMPLED = 4096  # at the start of each epoch
 _MOST_BARS = 50
@@ -165,8 +166,14 @@ class MapLookups(Lookups[Arm]):
             (input_ids, labels), tokens = np.empty((2, offsets[-1]), np.int64), arm.gather(located).tokens
             tokens.lay(located.size + 1, offsets[:-1], arm.pad_id, input_ids)
             tokens.lay_targets(located.size, offsets[:-1] + 1, labels)  # which leaves -100 at each row's first token
-            yield RowGroup(offsets, input_ids, labels)
+            yield RowGroup(offsets, input_ids, labels, np.ones_like(labels), located.entry)
             row += count
+
+    def first_tokens(self, rows: range) -> np.ndarray:
+        return Located(*self.arm.index.span(rows.start, rows.stop)).start
+
+    def validation_first_tokens(self, source: str) -> np.ndarray:
+        return starts_of(self.arm.validation(source).numbers)
 
     def overflow_rule(self, source: str) -> str:
         return self.locked.declared.sources[source].overflow_rule
