@@ -232,8 +232,20 @@ class ChunkLookups(Lookups[ChunkArm]):
         at_once = max(1, most_tokens // width)
         for first in range(0, arm.row_count, at_once):
             rows = np.arange(first, min(first + at_once, arm.row_count))
-            batch = plain_batch(arm.read(rows, openings=False), arm.pad_id, hf=True)
-            yield RowGroup(np.arange(len(rows) + 1) * width, batch["input_ids"].ravel(), batch["labels"].ravel())
+            contents = arm.read(rows, openings=False)
+            batch = plain_batch(contents, arm.pad_id, hf=True)
+            ids, labels, mask = (batch[name].ravel() for name in ("input_ids", "labels", "attention_mask"))
+            yield RowGroup(np.arange(len(rows) + 1) * width, ids, labels, mask, contents.sources)
+
+    def first_tokens(self, rows: range) -> np.ndarray:
+        spans = self.arm.reader.spans(np.array(rows))
+        return spans[np.diff(spans[:, 0], prepend=-1) > 0, 1]
+
+    def validation_first_tokens(self, source: str) -> np.ndarray:
+        streams, offsets = self.locked.artifacts.streams(source), self.arm.validation(source).numbers
+        starts, bounds = streams.starts().view(np.int64), streams.offsets().view(np.int64)
+        runs = bounds.searchsorted(offsets, "right") - 1
+        return starts[runs] + offsets - bounds[runs]
 
     def exported_documents(self, source: str) -> np.ndarray:
         kept = super().exported_documents(source)
