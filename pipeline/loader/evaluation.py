@@ -66,6 +66,11 @@ class EvalRows:
     def __repr__(self) -> str:
         return f"<{len(self):,} evaluation rows of {self._source} in arm {self._arm.name}>"
 
+    @property
+    def numbers(self) -> np.ndarray:
+        """Internal: the integers by which the kind of arm names these rows."""
+        return self._rows
+
     def head(self, n: int) -> "EvalRows":
         """At most `n` of the rows, evenly spaced."""
         n = min(whole("n", n, 0), len(self))

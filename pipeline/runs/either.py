@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.runs.folder import Saved
+from pipeline.runs.folder import METADATA, RunFolder, Saved
 from pipeline.runs.recording import Recording, find_recording
 from pipeline.runs.records import Checkpoint
 from stages.errors import InputError
@@ -13,6 +13,11 @@ def find_run(run: Path) -> tuple[Path, Checkpoint | Recording]:
     """The newest checkpoint or recording at this path, and where it is."""
     if found := find_recording(run):
         return found
+    if not (run / METADATA).is_file() and not RunFolder(run).newest():
+        raise InputError(
+            f"There is no checkpoint and no receipt in {run}.\n"
+            "Name the folder of a run, such as artifacts/runs/ARM, or one that a `pipeline.Recorder` saved to."
+        )
     saved = Saved.find(run)
     return saved.path, saved.state
 

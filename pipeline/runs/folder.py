@@ -67,8 +67,7 @@ class Saved:
         saved = cls.read(path) if (path / METADATA).is_file() else RunFolder(path).newest()
         if saved is None:
             raise InputError(
-                f"There is no checkpoint in {path}.\n"
-                "Name the folder of a run, such as artifacts/runs/ARM, or one that a `pipeline.Recorder` saved to."
+                f"There is no checkpoint in {path}.\nName a run of `pipeline train`, such as artifacts/runs/ARM."
             )
         return saved
 

@@ -1,5 +1,6 @@
 """One model under every outside trainer, on two ranks. Imports take most of the time, so the ranks fork after them."""
 
+import gc
 import json
 import os
 import sys
@@ -121,6 +122,7 @@ def under_lightning(name, stops, *, model="model", fault=None, batch_size=8, lay
 
 
 warnings.simplefilter("ignore")
+gc.freeze()  # each trainer collects garbage, and would walk all that was imported
 child = os.fork()
 rank = int(child == 0)
 os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}

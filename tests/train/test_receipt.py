@@ -115,3 +115,11 @@ def test_the_replay_needs_no_torch(root, tmp_path):
     train(root, "main", tmp_path, "--stop-after", 2)
     code = "import sys; sys.modules.update(torch=None, matplotlib=None); import pipeline.cli; pipeline.cli.main()"
     subprocess.run([sys.executable, "-c", code, "--root", root, "verify", "--run", tmp_path], check=True)
+
+
+def test_show_takes_the_batch_size_and_layout_of_a_run(root, tmp_path):
+    train(root, "main", tmp_path / "maps", "--stop-after", 1, batch_size=3, layout="packed")
+    train(root, "stream", tmp_path / "stream", "--steps", 1, batch_size=6, accumulation=2)
+    for run, *flags in (["maps", "main", "--layout", "packed"], ["stream", "stream"]):
+        shown = cli(root, "show", "--run", tmp_path / run, "--step", 0, "--json").json
+        assert shown == cli(root, "show", *flags, "--batch-size", 3, "--step", 0, "--json").json
