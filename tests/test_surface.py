@@ -22,6 +22,7 @@ COMMANDS = {
     "plan": "--batch-size --layout",
     "show": "--step --batch-size --layout --epoch --position --rank --micro --run",
     "find": "--id --text --batch-size --layout --limit --run",
+    "removed": "--source --reason --out",
     "diff": "",
     "report": "--out",
     "compare": "--plot",

@@ -81,7 +81,7 @@ class Text:
         return Text(self.folder, dict(itertools.islice(self.sizes.items(), count)))
 
 
-def _real_texts(folder: Path) -> list[str]:
+def real_texts(folder: Path) -> list[str]:
     texts = []
     for path in sorted(folder.iterdir()):
         if path.suffix == ".parquet":
@@ -94,11 +94,11 @@ def _real_texts(folder: Path) -> list[str]:
 
 def _documents(folder: Path) -> Iterator[bytes]:
     if folder.name == DISTINCT_ENGLISH:
-        texts = [text.encode() for text in (*_real_texts(folder.with_name("web-en")), *debian_texts())]
+        texts = [text.encode() for text in (*real_texts(folder.with_name("web-en")), *debian_texts())]
         random.Random(0).shuffle(texts)
         yield from itertools.cycle(texts)
     serial = itertools.count()
-    for lines in itertools.cycle([text.encode().split(b"\n") for text in _real_texts(folder)]):
+    for lines in itertools.cycle([text.encode().split(b"\n") for text in real_texts(folder)]):
         yield b"\n".join([b"%d %b" % (next(serial), line) for line in lines])
 
 
