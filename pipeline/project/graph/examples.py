@@ -21,7 +21,7 @@ def holds_examples(node: SourceNode, inputs: Inputs) -> bool:
 
 
 def example_warnings(name: str, source: Source, manifest: TokensManifest) -> Iterator[str]:
-    filtered_by = [condition.field.split(".")[0] for condition in source.where]
+    filtered_by = [condition.field.split(".")[0] for condition in source.where if condition.field]
     yield from account_warnings(name, manifest.counts, {*source.ignore, *filtered_by})
     for part, field in asdict(source.fields).items():
         if field and not any(part in found.get("fields", {}) for found in manifest.found):
