@@ -7,13 +7,14 @@ import typer
 
 from pipeline.cli.asking import one_line
 from pipeline.cli.options import ArmName, AsJson, Root, open_project
-from pipeline.cli.output import print_json, print_table, say
+from pipeline.cli.output import console, print_json, print_table, say
 from pipeline.cli.progress import Display
+from pipeline.text import inert
 
 if TYPE_CHECKING:
     from pipeline.inspect.answers import Cleaning, Removal
 
-_SAMPLE_COLUMNS = 36  # characters, each of which may be two columns wide
+_SAMPLE_COLUMNS = 44
 
 
 def removed(
@@ -59,10 +60,11 @@ def removed(
 
 def print_cleaning(source: str, cleaning: "Cleaning") -> None:
     """For `plan`."""
-    import textwrap
+    from rich.text import Text
 
     def wrapped(id: str, text: str) -> str:
-        return "\n".join([one_line(f"id {id}"), *textwrap.wrap(text, _SAMPLE_COLUMNS)])
+        lines = Text(inert(f"id {one_line(id)}\n{text}\n")).wrap(console(), _SAMPLE_COLUMNS)
+        return "\n".join(line.plain for line in lines)
 
     say(f"\nFilters of {source}", style="bold")
     for rule in cleaning.rules:

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from stages.errors import InputError
+from stages.files.inputs import InputFile
 from stages.stage import Work
 from stages.tiers.corpus import Corpus, Readable, Selection
 from stages.tiers.filters.conditions import Test, Verdicts, as_text, digests_of, is_absent
@@ -19,6 +20,7 @@ from stages.tiers.spill import KeyRange, Scratch, Table, among, key_ranges, run_
 from stages.tokenize.readers import fields
 from stages.tokenize.readers.files import Part, cut, describe, read_fields
 from stages.tokenize.readers.records import MISSING
+from stages.tokenize.readers.settings import ReadSettings
 from stages.tokenize.scheduling import FileJob, map_parts
 
 # A row of a table says that an id has a row at all, or it has `_FAILS` or `_PASSES` plus twice the index of a test.
@@ -29,23 +31,18 @@ def _words(digests: np.ndarray) -> np.ndarray:
     return digests.view(">u8").astype(np.uint64).reshape(-1, 2).T
 
 
-@dataclass(frozen=True)
-class _ByIdJob(FileJob[tuple[Table, set[int]]]):
+def _cut_by_id(id_names: tuple[str, ...], settings: ReadSettings, file: InputFile) -> Iterator[Part]:
     """Readers cut a file by the column that `text` names. These files have no text, so their id column stands in."""
-
-    id_names: tuple[str, ...] = ()
-
-    def parts(self) -> Iterator[Part]:
-        file, found = self.file, describe(self.file.path, self.file.name, self.settings)
-        name = next((name for name in self.id_names if fields.find(name, found.fields)), None)
-        if name is None:
-            raise InputError(
-                f"{file.name}: `attributes` are joined by id, and it has no field `{self.id_names[0]}`. "
-                f"Fields found: {fields.listed(found.fields)}.\nGive each row the id of its document."
-            )
-        # Under `turn` a typed column need not hold strings, so ids may be integers.
-        unit = "turn" if found.format in ("parquet", "arrow") else "document"
-        return cut(file.path, file.name, msgspec.structs.replace(self.settings, unit=unit, text=name, id=""))
+    found = describe(file.path, file.name, settings)
+    name = next((name for name in id_names if fields.find(name, found.fields)), None)
+    if name is None:
+        raise InputError(
+            f"{file.name}: `attributes` are joined by id, and it has no field `{id_names[0]}`. "
+            f"Fields found: {fields.listed(found.fields)}.\nGive each row the id of its document."
+        )
+    # Under `turn` a typed column need not hold strings, so ids may be integers.
+    unit = "turn" if found.format in ("parquet", "arrow") else "document"
+    return cut(file.path, file.name, msgspec.structs.replace(settings, unit=unit, text=name, id=""))
 
 
 def _id_of(part: Part, record: int, value: object) -> str:
@@ -58,7 +55,7 @@ def _id_of(part: Part, record: int, value: object) -> str:
 
 def _verdict_table(scratch: Scratch, tests: list[Test], part: Part) -> tuple[Table, set[int]]:
     """With the indices of the tests whose field it has."""
-    ids, verdicts, given = [], [Verdicts(test, part) for test in tests], [list[int]() for _ in tests]
+    ids, verdicts, given = list[str](), [Verdicts(test, part) for test in tests], [list[int]() for _ in tests]
     for record, values in read_fields(
         part, [*(test.condition.field or "" for test in tests), str(part.file.settings.text)]
     ):
@@ -116,7 +113,7 @@ class Attributes:
         id_names = tuple(dict.fromkeys([id_field if id_field and isinstance(id_field, str) else "id", "id"]))
         tests = [test for test in tests if test.condition.field not in (None, *id_names)]
         read = partial(_verdict_table, scratch, tests)
-        jobs = [_ByIdJob(*file, read, id_names=id_names) for file in files]
+        jobs = [FileJob(file, how, read, cutter=partial(_cut_by_id, id_names, how)) for file, how in files]
         parts = [part for parts in map_parts(jobs, work) for part in parts]
         self._tables = [table for table, _ in parts]
         self.tests = [test for test in tests if any(test.index in present for _, present in parts)]

@@ -110,5 +110,5 @@ class ItemIndex:
         seen, tried = np.zeros(len(arrays[1]), np.int32), np.zeros(len(names), np.int32)
         shared, found = np.empty(runs.sizes.max(initial=0), np.int64), np.zeros(len(names), bool)
         items, scores = np.zeros(len(words.sizes), np.int64), np.zeros(len(words.sizes))
-        _scan(runs.values, runs.bounds, *arrays, self.n, self.coverage, seen, tried, shared, found, items, scores)  # type: ignore[call-arg]
+        _scan(runs.values, runs.bounds, *arrays, self.n, self.coverage, seen, tried, shared, found, items, scores)  # type: ignore[call-arg, arg-type]
         return scores, names[items], names[found]

@@ -152,10 +152,10 @@ class NearDuplicate:
         walk = Walk(self.similarity, sum(buckets.slots for buckets in ranges), room, scratch)
         for at, turn in enumerate(turns):
             members = _members(ranges, at)
-            members, batches = members[np.argsort(members[:, 0])], []
+            members, batches = members[np.argsort(members[:, 0])], list[np.ndarray]()
             for part in (part.part for part in turn.signed):
-                if spilled := sets.get((turn.source, part.input, part.index)):
+                if files := sets.get((turn.source, part.input, part.index)):
                     start, end = members[:, 0].searchsorted([part.documents.start, part.documents.stop])
-                    batches += walk.take(turn.source, members[start:end], *(file.load() for file in spilled), turn.wins)
+                    batches += walk.take(turn.source, members[start:end], files[0].load(), files[1].load(), turn.wins)
             if batches:
                 yield np.concatenate(batches)

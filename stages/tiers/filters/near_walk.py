@@ -6,6 +6,7 @@ for each bucket where in `kept` the documents that it remembers are. Large ones 
 
 import mmap
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from stages.tiers.text.kernels import clear_for, scramble, slot_of, table_for
 from stages.tiers.text.words import Hashes
 
 u64 = np.uint64
+i64: Any = np.int64  # in a kernel, `int` leaves a number unsigned
 BUCKET_MEMORY, CAPACITY_BITS = 16, 5
 # The words of a header. `_VISITOR` marks a kept document that the present one has met in another bucket already.
 _SIZE, _HIGH, _LOW, _NAME, _VISITOR = range(5)
@@ -54,7 +56,7 @@ def with_headers(sets: Hashes, digests: np.ndarray) -> np.ndarray:
 @inline
 def _similarity(table: np.ndarray, mask: np.uint64, size: int, other: np.ndarray, floor: float) -> float:
     """Of the `size` runs in the table and the `other` ones, or 0 as soon as it cannot reach `floor`."""
-    needed = np.int64(floor * (size + len(other)) / (1 + floor)) - 1
+    needed = i64(floor * (size + len(other)) / (1 + floor)) - 1
     shared = len(other)
     if min(size, shared) < max(needed, 1):
         return 0.0
@@ -101,7 +103,7 @@ def _walk(
     gets a score and the name of its best match, the earliest of equals. Returns how much of `kept` is used."""
     for document in range(len(starts)):
         own, visitor = sets[starts[document] :], u64(names[document] + 1)
-        size, mask, best, match = np.int64(own[_SIZE]), u64(0), 0.0, 0
+        size, mask, best, match = i64(own[_SIZE]), u64(0), 0.0, 0
         for bucket in buckets[bounds[document] : bounds[document] if wins else bounds[document + 1]]:
             first = bucket >> CAPACITY_BITS
             for other in slots[first : first + (bucket & (1 << CAPACITY_BITS) - 1)]:
@@ -114,7 +116,7 @@ def _walk(
                         mask = clear_for(table, size)
                         for run in own[HEADER_WORDS : HEADER_WORDS + size]:
                             table[slot_of(table, mask, run)] = run
-                    runs = kept[other + HEADER_WORDS : other + HEADER_WORDS + np.int64(kept[other + _SIZE])]
+                    runs = kept[other + HEADER_WORDS : other + HEADER_WORDS + i64(kept[other + _SIZE])]
                     score = _similarity(table, mask, size, runs, max(threshold, best))
                 if score >= threshold and (score > best or (score == best and other < match)):
                     best, match = score, other

@@ -7,13 +7,15 @@ Each takes many texts at once. The values of text `i` are `values[bounds[i]:boun
 import numpy as np
 
 from stages.native.jit import inline, kernel
-from stages.native.primitives import G
+from stages.native.primitives import G, h
 
 u32, u64 = np.uint32, np.uint64
 _G = u64(G)
 _P = u64(0xD1B54A32D192ED03)
 _CODE_POINT = u64((1 << 21) - 1)
-SIGNATURE_VALUES = 128
+SIGNATURE_VALUES, _VALUE_SHIFT = 128, u64(57)
+_NONE = u64(1 << 32)
+_FACTORS = (h("minhash", (b"%d" % value for value in range(SIGNATURE_VALUES))) | u64(1)).astype(u32)
 
 
 @inline
@@ -130,19 +132,31 @@ def drop_repeats(runs: np.ndarray, bounds: np.ndarray, table: np.ndarray) -> Non
 
 @kernel
 def min_hash(runs: np.ndarray, bounds: np.ndarray, signatures: np.ndarray) -> None:
-    """Fill uint16[texts, SIGNATURE_VALUES]. Two texts agree in a value about as often as their runs are similar."""
+    """Fill uint16[texts, SIGNATURE_VALUES]. Two texts agree in a value about as often as their runs are similar.
+
+    A run falls into one of the values by its top bits, and the least there wins, so a long text costs one step a run.
+    A value that gets none is the least of all runs under a factor of its own, as in plain MinHash.
+    """
+    firsts, empty = np.empty(SIGNATURE_VALUES, u64), np.empty(SIGNATURE_VALUES, np.int64)
     factors, least = np.empty(SIGNATURE_VALUES, u32), np.empty(SIGNATURE_VALUES, u32)
-    for value in range(SIGNATURE_VALUES):
-        factors[value] = u32(scramble(u64(value + 1) * _P) | u64(1))
     for text in range(len(bounds) - 1):
         for value in range(SIGNATURE_VALUES):
-            least[value] = 0xFFFFFFFF
+            firsts[value] = _NONE
+        for at in range(u64(bounds[text]), u64(bounds[text + 1])):
+            run = runs[at]
+            firsts[run >> _VALUE_SHIFT] = min(firsts[run >> _VALUE_SHIFT], run & u64(0xFFFFFFFF))
+        count = 0
+        for value in range(SIGNATURE_VALUES):
+            empty[count], factors[count], least[count] = value, _FACTORS[value], 0xFFFFFFFF
+            count += firsts[value] == _NONE
         last = bounds[text + 1] - 1
-        for at in range(bounds[text], last + 1, 4):  # four at a time, to load and store `least` less often
+        for at in range(bounds[text], last + 1 if count else 0, 4):  # four at a time, to store `least` less often
             a, b = u32(runs[u64(at)]), u32(runs[u64(min(at + 1, last))])
             c, d = u32(runs[u64(min(at + 2, last))]), u32(runs[u64(min(at + 3, last))])
-            for value in range(len(least)):
-                f = factors[value]
-                least[value] = min(least[value], min(min(u32(a * f), u32(b * f)), min(u32(c * f), u32(d * f))))
+            for slot in range(count):
+                f = factors[slot]
+                least[slot] = min(least[slot], min(min(u32(a * f), u32(b * f)), min(u32(c * f), u32(d * f))))
+        for slot in range(count):
+            firsts[empty[slot]] = least[slot]
         for value in range(SIGNATURE_VALUES):
-            signatures[text, value] = u64(least[value]) * _G >> u64(48)
+            signatures[text, value] = firsts[value] * _G >> u64(48)

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from stages.tiers.corpus import FilePart
 from stages.tiers.spill import among
 from stages.tokenize.documents import Documents, to_documents
 from stages.tokenize.readers.files import Part, read
-from stages.tokenize.readers.records import Example, Tally
+from stages.tokenize.readers.records import Example, Records, Tally
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,22 @@ def _tool_calls(example: Example) -> str:
     return "".join("\n" + json.dumps(call, ensure_ascii=False, sort_keys=True, default=str) for call in calls)
 
 
-def read_texts(part: Part, tally: Tally | None = None) -> Iterator[Batch]:
-    for records in read(part, tally or Tally()):
+def _only(records: Records, numbers: np.ndarray) -> Records:
+    chosen, sizes = among(records.numbers, numbers), np.diff(records.bounds)
+    return replace(
+        records,
+        numbers=records.numbers[chosen],
+        texts=records.texts.select(np.repeat(chosen, sizes)),
+        bounds=np.append(0, np.cumsum(sizes[chosen])),
+        ids=records.ids.select(chosen),
+        examples=records.examples and list(compress(records.examples, chosen)),
+    )
+
+
+def read_texts(part: Part, tally: Tally | None = None, only: np.ndarray | None = None) -> Iterator[Batch]:
+    """`only` has the ascending numbers of the records that are wanted."""
+    for batch in read(part, tally or Tally()):
+        records = batch if only is None else _only(batch, only)
         documents = to_documents(records, part.file.settings.unit)
         yield Batch(records.numbers[documents.rows], documents, records.examples)
 
@@ -44,6 +59,5 @@ def stored_texts(part: Part, stored: FilePart, wanted: np.ndarray | None = None)
     """In batches: the indices of documents among those of `stored`, and their texts. `wanted` is bool[documents]."""
     rows = np.arange(len(stored.column("record"))) if wanted is None else np.flatnonzero(wanted)
     records = stored.column("record")[rows].astype(np.int64)
-    for batch in read_texts(part):
-        found = among(batch.records, records)
-        yield rows[records.searchsorted(batch.records[found])], batch.texts.select(found)
+    for batch in read_texts(part, only=records):
+        yield rows[records.searchsorted(batch.records)], batch.texts
