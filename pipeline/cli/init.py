@@ -30,7 +30,8 @@ def init(
     web: Annotated[list[str] | None, _text("--web", "GLOB", "Plain text: a quoted glob, a file or a folder.")] = None,
     chat: Annotated[list[str] | None, _text("--chat", "GLOB", "Dialogues, with every turn trained on.")] = None,
     instruct: Annotated[
-        list[str] | None, _text("--instruct", "GLOB", "Instructions or dialogues, with only the responses trained on.")
+        list[str] | None,
+        _text("--instruct", "[NAME=]GLOB", "Examples, of which only answers are trained on. A NAME is a source."),
     ] = None,
     license: Annotated[str | None, _text("--license", "ID", "The data's licence, such as CC-BY-4.0.")] = None,
     origin: Annotated[str | None, _text("--origin", "TEXT", "Who or what wrote the data.")] = None,

@@ -5,6 +5,7 @@ from pipeline.cli.options import ArmName, AsJson, Root, open_project
 from pipeline.cli.output import print_json, print_table, say
 from pipeline.cli.progress import Display
 from pipeline.cli.removed import print_cleaning
+from stages.tokenize.chat.account import describe
 
 if TYPE_CHECKING:
     from pipeline.inspect.answers import RunPlan
@@ -35,6 +36,8 @@ def plan(
     for name, source in result.sources.items():
         counts = ", ".join(f"{what.replace('_', ' ')} {count:,}" for what, count in source.left_out.items())
         say(f"Left out of {name}: {counts or 'nothing'}.")
+        for entry, count in source.account.items():
+            say(f"  examples with {describe(entry)[0]}: {count:,}")
     say(_LOCK_NOTES[result.lock].format(arm=arm))
 
 

@@ -4,12 +4,13 @@ import typer
 
 from pipeline.cli.asking import MARGIN, BatchSize, Layout, one_line, origin_line, quoted
 from pipeline.cli.options import ArmUnlessRun, AsJson, Root
-from pipeline.cli.output import console, print_json, say
+from pipeline.cli.output import print_json, say
 from pipeline.cli.runs import AskedRun, open_as_read
+from pipeline.cli.stretches import render_stretches
 from stages.errors import InputError
 
 if TYPE_CHECKING:
-    from pipeline.inspect.answers import Chunk, Draw, ShownRow, Stretch, Window
+    from pipeline.inspect.answers import Chunk, Draw, ShownRow, Window
     from pipeline.inspect.show import Step
 
 
@@ -39,22 +40,6 @@ def show(
         raise InputError("Give either `--step N` with `--batch-size B` or `--run DIR`, or `--epoch E --position P`.")
 
 
-def _render_stretches(stretches: list["Stretch"]) -> None:
-    """Targets are green and the rest is dim. With no colour, each stretch of an example gets a line and a label."""
-    from rich.text import Text
-
-    terminal = console()
-    is_masked = not all(stretch.supervised for stretch in stretches[1:]) or stretches[0].tokens > 1
-    if not is_masked:
-        say(MARGIN + quoted("".join(stretch.text for stretch in stretches)))
-    elif terminal.color_system and not terminal.no_color:
-        parts = [(quoted(stretch.text), "green" if stretch.supervised else "dim") for stretch in stretches]
-        terminal.print(Text.assemble(MARGIN, *parts), soft_wrap=True)
-    else:
-        for stretch in stretches:
-            say(f"  {'supervised' if stretch.supervised else 'not supervised'}:\n{MARGIN}{quoted(stretch.text)}")
-
-
 def _render_window(window: "Window") -> None:
     row = "" if window.row is None else f"row {window.row}  "
     say(f"{row}{origin_line(window)}", style="bold")
@@ -62,7 +47,7 @@ def _render_window(window: "Window") -> None:
         f"  epoch {window.epoch}  position {window.position}  pass {window.pass_number}  crop {window.crop}  "
         f"targets {window.targets}"
     )
-    _render_stretches(window.stretches)
+    render_stretches(window.stretches)
 
 
 def _render_draw(draw: "Draw") -> None:
@@ -81,8 +66,8 @@ def _render_chunk(chunk: "Chunk") -> None:
     )
     for origin in chunk.documents:
         say(f"  {origin_line(origin)}" + "  (withdrawn)" * (origin in chunk.withdrawn))
-    if any(stretch.tokens > 1 and not stretch.supervised for stretch in chunk.stretches):
-        _render_stretches(chunk.stretches)
+    if chunk.stretches:
+        render_stretches(chunk.stretches)
     else:
         say(MARGIN + (" ".join(map(str, chunk.tokens)) if chunk.text is None else quoted(chunk.text)))
 

@@ -88,11 +88,12 @@ def plan_arms(
     quotas = []
     for draft in others:
         targets = min(rates[draft.name]) * sizing.training_bytes(draft.source, excerpts[draft.name])
-        share = sizing.choose_share(_SHARES[draft.role], targets, max(run_bytes) * max(rates["web"]))
+        wanted = round(_SHARES[draft.role] / sum(other.role == draft.role for other in others), 4).normalize()
+        share = sizing.choose_share(wanted, targets, max(run_bytes) * max(rates["web"]))
         quotas.append({"source": draft.name, "share": share})
-        if share < _SHARES[draft.role]:
+        if share < wanted:
             observer.warn(
-                f"`{draft.name}` is small, so its share is {share:f} and not {_SHARES[draft.role]}: "
+                f"`{draft.name}` is small, so its share is {share:f} and not {wanted}: "
                 f"no arm then repeats it more than about {sizing.PASSES} times."
             )
     arms = {f"{names[0]}-full": {"epochs": 1, "mix": [{"source": "web"}, *quotas]}} if with_full else {}

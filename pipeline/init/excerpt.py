@@ -6,6 +6,7 @@ keeps a few numbers each, and up to `max_bytes` of the text of those whose ids h
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Document(NamedTuple):
     digest: bytes
     text: bytes  # its pieces, joined by line breaks
     example: Example | None
+    origin: tuple[str, Path, int, int]  # its file's name and path, its part's index, and its number in that
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,12 @@ def parts_of(name: str, path: Path, source: Source) -> Iterator[Part]:
     return cut(path, name, resolve(source.read_settings, name))
 
 
+def bad_document(document: Document, source: Source, cause: str) -> InputError:
+    """The error that names its file and line."""
+    name, path, index, number = document.origin
+    return next(islice(parts_of(name, path, source), index, None)).bad_record(number, cause)
+
+
 def first_ranked(documents: Iterable[Document], max_bytes: int) -> list[Document]:
     """The documents of lowest rank that fill `max_bytes`. The last one's text is cut to fit."""
     chosen = []
@@ -105,9 +113,9 @@ class _Collector:
         failed = failing_records(plain, part)
         for records in read(part, Tally()):
             documents = to_documents(records, self.source.unit)
-            self._add(records, documents, np.isin(records.numbers[documents.rows], failed, invert=True))
+            self._add(part, records, documents, np.isin(records.numbers[documents.rows], failed, invert=True))
 
-    def _add(self, records: Records, documents: Documents, wanted: np.ndarray) -> None:
+    def _add(self, part: Part, records: Records, documents: Documents, wanted: np.ndarray) -> None:
         pieces, bounds, ids = documents.pieces, documents.bounds, documents.ids
         starts, ends = pieces.starts[bounds[:-1]], pieces.ends[bounds[1:] - 1]
         rows = np.empty(len(documents), _ROW)
@@ -118,7 +126,8 @@ class _Collector:
         for number in np.flatnonzero(wanted).tolist():
             text = pieces.data[starts[number] : ends[number]][: self.max_bytes].tobytes()
             example = records.examples[documents.rows[number]] if records.examples else None
-            self.sample.append(Document(ranks[number], digests[number], text, example))
+            origin = part.file.name, part.file.path, part.index, int(records.numbers[documents.rows[number]])
+            self.sample.append(Document(ranks[number], digests[number], text, example, origin))
         self.bytes += len(pieces.data)
         if self.bytes - self.pruned_at > self.max_bytes:
             self.sample, self.pruned_at = first_ranked(self.sample, self.max_bytes), self.bytes

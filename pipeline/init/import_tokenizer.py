@@ -7,6 +7,7 @@ from typing import Any
 
 from stages.errors import InputError, require
 from stages.tokenize.encoders.base import Encoder
+from stages.tokenize.encoders.folder import NAMED_TEMPLATE, TEMPLATE_FOLDER, late_files, unused_bos
 from stages.tokenize.encoders.json_config import read_config, read_json_object
 from stages.tokenize.encoders.load import load_encoder
 from stages.tokenize.encoders.settings import COMPANIONS, TokenizerSpec, tokenizer_files
@@ -18,7 +19,7 @@ _MODEL_CONFIG = "config.json"  # never copied, but it may be all that names the 
 @dataclass(frozen=True)
 class NewTokenizer:
     name: str
-    settings: dict[str, str]  # its table in the recipe
+    settings: dict[str, Any]  # its table in the recipe
     files: dict[str, bytes]  # by path in the project
     encoder: Encoder
     comment: str
@@ -32,7 +33,7 @@ def _download(hub_id: str) -> Path:
 
     disable_progress_bars()
     try:
-        wanted = ["tokenizer.json", *COMPANIONS.values(), _MODEL_CONFIG]
+        wanted = ["tokenizer.json", *COMPANIONS.values(), f"{TEMPLATE_FOLDER}/*.jinja", _MODEL_CONFIG]
         folder = Path(hub.snapshot_download(hub_id, allow_patterns=wanted))
     except HFValidationError:
         raise InputError(f"`{hub_id}` is no hub id.\nGive one such as openai-community/gpt2.") from None
@@ -78,12 +79,15 @@ def from_disk(name: str, path: Path, eos: str | None, comment: str = "") -> NewT
     else:
         destination = f"{FOLDER}/{name}"
         copies = {f"{destination}/{COMPANIONS.get(role, 'tokenizer.json')}": file for role, file in files.items()}
+        templates = (file for role, file in late_files(files).items() if role.startswith(NAMED_TEMPLATE))
+        copies |= {f"{destination}/{TEMPLATE_FOLDER}/{file.name}": file for file in templates}
         eos = eos or _unnamed_eos(files)
+    bos = False if "tokenizer" in files and unused_bos(files | late_files(files)) else None
     return NewTokenizer(
         name,
-        {"path": destination} | ({"eos": eos} if eos else {}),
+        {"path": destination} | ({} if bos is None else {"bos": bos}) | ({"eos": eos} if eos else {}),
         {copy: file.read_bytes() for copy, file in copies.items()},
-        load_encoder(TokenizerSpec(path=str(path.absolute()), eos=eos)),
+        load_encoder(TokenizerSpec(path=str(path.absolute()), bos=bos, eos=eos)),
         comment,
         _longest_context(files),
     )

@@ -6,6 +6,7 @@ from typing import cast
 
 from pipeline.init import sizing
 from pipeline.init.arms import SEEDS, ArmTables, plan_arms
+from pipeline.init.examples import wants_chat
 from pipeline.init.excerpt import Excerpt, files_of, read_excerpt, training_lines
 from pipeline.init.import_tokenizer import FOLDER, NewTokenizer, from_disk, from_path_or_hub
 from pipeline.init.licences import Ask, complete_licences
@@ -16,7 +17,7 @@ from pipeline.init.sniff_format import Role, SourceDraft, sniff
 from pipeline.init.text import plan_chunks, text_drafts, warn_of_code
 from pipeline.init.toml_writing import table
 from pipeline.init.unigram import bytes_to_train, train_nearest
-from pipeline.init.user_globs import folder_as_glob, rebase
+from pipeline.init.user_globs import by_name, folder_as_glob, rebase
 from pipeline.observer import Observer
 from pipeline.project.folder import RECIPE
 from pipeline.recipe.reading import read_recipe
@@ -125,13 +126,14 @@ def _drafts(request: Request, mix: Mix | None, observer: Observer) -> list[Sourc
     if request.text:
         return text_drafts(request.text, request.licence, observer)
     warn_of_code(request.globs.get("web", []), observer)
-    here = Path.cwd()
-    return [
-        SourceDraft(
-            role, cast(Role, role), here, {"files": [folder_as_glob(glob, here) for glob in globs]} | request.licence
-        )
-        for role, globs in request.globs.items()
-    ]
+    here, drafts = Path.cwd(), {}
+    for role, arguments in request.globs.items():
+        for name, globs in (by_name(arguments, role) if role == "instruct" else {role: arguments}).items():
+            if name in drafts:
+                raise InputError(f"`--{name}` already makes a source named `{name}`.\nGive `--instruct` another name.")
+            files = {"files": [folder_as_glob(glob, here) for glob in globs]}
+            drafts[name] = SourceDraft(name, cast(Role, role), here, files | request.licence)
+    return list(drafts.values())
 
 
 def own_project(request: Request, ask: Ask | None, scratch: Path, observer: Observer) -> dict[str, bytes]:
@@ -152,6 +154,9 @@ def own_project(request: Request, ask: Ask | None, scratch: Path, observer: Obse
         excerpts = {draft.name: _survey(draft, text_unit, observer) for draft in drafts}
         surveyed = [(draft.source, excerpts[draft.name]) for draft in drafts]
         tokenizers = tokenizers or _train(training_lines(surveyed, _SAMPLE_BYTES), untrained, scratch, observer)
+        for draft in drafts:
+            if "template" not in draft.values and wants_chat(excerpts[draft.name], tokenizers[0].encoder):
+                draft.suggest("as_chat", True, "instructions go through the tokenizer's chat template")
         if request.text:
             plan = plan_chunks(drafts, excerpts, tokenizers[0], request.context, observer)
         else:

@@ -8,10 +8,29 @@ from typing import Any
 
 from pipeline.recipe.schema import LICENCE_KEYS
 from stages.errors import InputError, nearest
+from stages.tokenize.chat.settings import ChatSettings
 from stages.tokenize.readers.settings import ReadSettings
 
-_SETTABLE = (*ReadSettings.__struct_fields__, "template", "date", "dtype", "eos_id", *LICENCE_KEYS)
-_NOT_TEXT = ("eos_id", "header", "unspace", "max_record_bytes")
+_SETTABLE = (
+    *ReadSettings.__struct_fields__,
+    *ChatSettings.__struct_fields__,
+    "ignore",
+    "date",
+    "dtype",
+    "eos_id",
+    *LICENCE_KEYS,
+)
+_NOT_TEXT = (
+    "as_chat",
+    "fields",
+    "ignore",
+    "template_args",
+    "quoting",
+    "eos_id",
+    "header",
+    "unspace",
+    "max_record_bytes",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +80,9 @@ class Request:
         for assignment in self.assignments:
             target, equals, text = assignment.partition("=")
             name, _, key = target.strip().rpartition(".")
+            part = ""
+            if name.rpartition(".")[2] == "fields":  # as in `--set fields.response=chosen`
+                (name, _, key), part = name.rpartition("."), key
             if not equals:
                 raise InputError(f"`--set {assignment}` gives no value.\nWrite it like `--set web.encoding=gb18030`.")
             if key not in _SETTABLE:
@@ -68,7 +90,11 @@ class Request:
             if name and name not in settings:
                 raise InputError(f"`--set {assignment}` names no source of this project. {nearest(name, sources)}")
             for source in [name] if name else sources:
-                settings[source][key] = _value(key, text.strip() if text.strip().startswith('"') else text)
+                value = _value(part or key, text.strip() if text.strip().startswith('"') else text)
+                earlier = settings[source].get(key)
+                settings[source][key] = (
+                    {**(earlier if isinstance(earlier, dict) else {}), part: value} if part else value
+                )
         return settings
 
 

@@ -6,7 +6,7 @@ from decimal import ROUND_DOWN, Decimal
 
 import numpy as np
 
-from pipeline.init.excerpt import Excerpt, first_ranked
+from pipeline.init.excerpt import Excerpt, bad_document, first_ranked
 from pipeline.recipe.schema import Source
 from stages.errors import InputError
 from stages.native.spans import Spans
@@ -80,10 +80,9 @@ def tokenize_sample(name: str, source: Source, excerpt: Excerpt, encoder: Encode
     examples = [document.example for document in sample if isinstance(document.example, Dialogue)]
     encoded = ExampleEncoder(encoder, source.chat_settings, source.template, source.date).encode(examples)
     if encoded.bad and source.on_error != "skip":
-        raise InputError(
-            f"Source `{name}` has an example that cannot be laid out: {encoded.bad[min(encoded.bad)]}.\n"
-            "Mend it, or pass over such records with `--set on_error=skip`."
-        )
+        first = min(encoded.bad, key=lambda number: sample[number].origin)
+        error = bad_document(sample[first], source, encoded.bad[first])
+        raise InputError(f"Source `{name}`: {error}\n`init` takes that as `--set on_error=skip`.")
     return TokenizedSample(sum(len(document.text) for document in sample), encoded.offsets, encoded.mask)
 
 

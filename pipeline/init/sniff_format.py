@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from pipeline.init.examples import guessed_fields, holds_examples
 from pipeline.init.excerpt import files_of, parts_of
 from pipeline.recipe.rules import check_source
 from pipeline.recipe.schema import Source
 from pipeline.recipe.tables import settings_from
 from stages.errors import InputError
 from stages.tokenize.readers import fields
+from stages.tokenize.readers.examples.names import likely_fields
 from stages.tokenize.readers.files import describe, read
 from stages.tokenize.readers.records import Description, Tally
 
@@ -48,12 +50,6 @@ class SourceDraft:
 def _unit(role: Role, found: Description, text_unit: str) -> str:
     reads_as_text = found.shape == "text" or fields.match(["text"], found.fields) is not None
     if role == "instruct":
-        if found.shape == "text":
-            raise InputError(
-                f"the records are no instructions or dialogues. Fields found: {fields.listed(found.fields)}.\n"
-                "Examples need `instruction` with `response` or `output`, `prompt` with `completion`, `messages` or "
-                "`conversations`. Give plain text with `--web`."
-            )
         return "example"
     if role == "web" and not reads_as_text and found.shape is not None:
         flags = "`--chat` or `--instruct`" if found.shape == "dialogue" else "`--instruct`"
@@ -84,11 +80,24 @@ def sniff(draft: SourceDraft, text_unit: str) -> str:
         if found.shape is not None:
             break
     if "unit" not in draft.values:
-        unit = _unit(draft.role, found, text_unit)
+        is_example = holds_examples(draft.role, found, draft.values, name)
+        if (
+            draft.role == "instruct"
+            and found.shape == "text"
+            and not (is_example or "text" in draft.values or likely_fields(found.fields))
+        ):
+            raise InputError(
+                f"{name}: the records are no instructions or dialogues. Fields found: {fields.listed(found.fields)}.\n"
+                'Name their parts with `fields = { prompt = "NAME", response = "NAME" }`. Give plain text with `--web`.'
+            )
+        unit = "example" if is_example else _unit(draft.role, found, text_unit)
         draft.suggest("unit", unit, _UNITS[unit])
     if found.split is not None:
         draft.suggest("split", found.split, "the array that holds the records")
-    if found.text is not None:
+    if draft.values["unit"] == "example":
+        if guessed := guessed_fields(found, draft.values):
+            draft.suggest("fields", guessed, "the likeliest fields: check them")
+    elif found.text is not None and "template" not in draft.values:
         draft.suggest("text", found.text, "the likeliest field: check it")
     check_source(draft.name, draft.source)
     try:
@@ -102,6 +111,8 @@ def sniff(draft: SourceDraft, text_unit: str) -> str:
         draft.suggest("unspace", True, "removes the spaces that stand between the words")
 
     kind = found.format + (f" ({found.compression})" if found.compression else "")
-    chosen = [f"{key} {draft.values[key]!r}" for key in ("unit", "text", "split", "id") if key in draft.values]
+    chosen = [
+        f"{key} {draft.values[key]!r}" for key in ("unit", "text", "fields", "split", "id") if key in draft.values
+    ]
     chosen += ["spaces between words removed"] * draft.source.unspace
     return f"{len(files):,} {kind} file{'s' * (len(files) > 1)}, {', '.join(chosen)}"

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pipeline.init.excerpt import read_excerpt, training_lines
 from pipeline.init.import_tokenizer import FOLDER, from_hub
@@ -36,7 +37,7 @@ def _check_name(name: str) -> None:
         raise InputError(f"The name {name!r} cannot name a file.\nUse letters, digits and `_ . + -`.")
 
 
-def _declare(project: Project, name: str, settings: dict[str, str], vocab_size: int, comment: str = "") -> Added:
+def _declare(project: Project, name: str, settings: dict[str, Any], vocab_size: int, comment: str = "") -> Added:
     lines = table("tokenizers", name, values=settings, above=comment)
     if declared := project.recipe.tokenizers.get(name):
         complete = Path(declared.path) == Path(settings["path"]) and (declared.eos or "eos" not in settings)

@@ -2,11 +2,27 @@
 
 import glob
 import os
-from collections import Counter
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.recipe.globs import expand, split_prefix
 from stages.tokenize.readers.settings import COMPRESSION_EXTENSIONS, ReadSettings, resolve
+
+_NAMED = re.compile(r"([A-Za-z][\w-]*)=(.+)", re.ASCII | re.DOTALL)
+
+
+def by_name(arguments: Sequence[str], default: str) -> dict[str, list[str]]:
+    """The globs of each NAME in `[NAME=]GLOB`."""
+    patterns = defaultdict(list)
+    for argument in arguments:
+        named = _NAMED.fullmatch(argument)
+        if named and not os.path.exists(argument.partition("/")[0]):  # as a folder `lang=en` does
+            patterns[named[1]].append(named[2])
+        else:
+            patterns[default].append(argument)
+    return patterns
 
 
 def folder_as_glob(pattern: str, base: Path) -> str:

@@ -23,6 +23,7 @@ class Stretch(msgspec.Struct):
     text: str
     tokens: int
     supervised: bool
+    special: list[tuple[int, int]] = []  # where in `text` each real special token starts and ends
 
 
 class Window(Origin, kw_only=True):
@@ -147,6 +148,7 @@ class SourcePlan(msgspec.Struct, kw_only=True):
     passes: float | None = None  # windows used for each one available
     steps_per_pass: float | None = None  # of a stream: until it has drawn as many targets as are available
     left_out: dict[str, int]
+    account: dict[str, int] = {}  # by entry, the examples with something that is not trained on as it stands
     cleaning: Cleaning | None = None
 
 

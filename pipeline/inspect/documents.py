@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pipeline.inspect.answers import Origin, Stretch
+from pipeline.inspect.stretches import stretch_of
 from pipeline.project.locked_arm import LockedArm
 from stages.store.shards import Shard, shards_of
 from stages.tiers.settings import EXCLUDED, PROBE, VALIDATION
@@ -124,7 +125,4 @@ class ArmDocuments:
         """A row's text, cut wherever targets begin or end. Both arrays have one value for each token."""
         assert self.encoder is not None
         cuts = [0, *(np.flatnonzero(np.diff(supervised)) + 1).tolist(), len(tokens)]
-        return [
-            Stretch(self.encoder.decode(tokens[start:end], special=True), end - start, bool(supervised[start]))
-            for start, end in pairwise(cuts)
-        ]
+        return [stretch_of(self.encoder, tokens[start:end], bool(supervised[start])) for start, end in pairwise(cuts)]

@@ -12,6 +12,7 @@ from pipeline.project.folder import Project
 from pipeline.project.lock import read_lock
 from pipeline.project.locked_arm import LockedArm
 from stages.errors import InputError
+from stages.tokenize.chat.account import account_of
 
 
 def _source_plan(lookups: Lookups[Any], source: str) -> SourcePlan:
@@ -22,6 +23,7 @@ def _source_plan(lookups: Lookups[Any], source: str) -> SourcePlan:
         available_targets=largest.available_targets,
         passes=largest.passes,
         left_out=locked.kind.left_out(locked.artifacts, source),
+        account=account_of(locked.artifacts.tokens(source).manifest.counts),
         cleaning=cleaning_of(lookups.documents, source),
     )
     if lookups.HAS_END:

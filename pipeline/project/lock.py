@@ -61,6 +61,10 @@ class Lock(Record, frozen=True, kw_only=True):
     sampler_version: int | None = None  # of a stream arm
 
     @property
+    def tokenizer_roles(self) -> list[str] | None:
+        return list(self.tokenizer.files) if self.tokenizer else None
+
+    @property
     def revisions(self) -> dict[Place, int]:
         return {stage.place: stage.revision for stage in self.stages}
 

@@ -48,7 +48,7 @@ class LockedArm:
         """The locked tokenizer, or None for an arm of raw tokens that has none."""
         from stages.tokenize.tokenizer import Tokenizer
 
-        spec = self.declared.tokenizer_spec(self.project.root)
+        spec = self.declared.tokenizer_spec(self.project.root, self.lock.tokenizer_roles)
         if spec is None:
             return None
         if changes := tokenizer_changes(self.project, self.lock, self.declared, DigestCache(self.project.store)):

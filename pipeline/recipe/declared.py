@@ -1,5 +1,6 @@
 """One arm of a recipe, with all that it refers to."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,12 +41,20 @@ class Declared:
     def roots(self, source: str) -> Roots:
         return Roots.of(glob for globs in self.globs(source).values() for glob in globs)
 
-    def tokenizer_spec(self, root: Path) -> TokenizerSpec | None:
+    def tokenizer_spec(self, root: Path, locked_roles: Iterable[str] | None = None) -> TokenizerSpec | None:
+        """`locked_roles` are those of the files that a lock pins, if one binds the arm."""
         settings = self.tokenizer
         if settings is None:
             return None
-        path = str(root / expand(settings.path))
-        return TokenizerSpec(path=path, bos=settings.bos, eos=settings.eos, pad=settings.pad)
+        return TokenizerSpec(
+            path=str(root / expand(settings.path)),
+            bos=settings.bos,
+            eos=settings.eos,
+            pad=settings.pad,
+            chat_template=settings.chat_template and str(root / expand(settings.chat_template)),
+            special_tokens=tuple(settings.special_tokens),
+            locked_roles=None if locked_roles is None else frozenset(locked_roles),
+        )
 
     def request(self) -> dict[str, Any]:
         """What a lock pins of the recipe."""
@@ -55,6 +64,7 @@ class Declared:
             if "withdraw" in phase:
                 phase["withdraw"] = list(map(self.roots(self.arm.mix[0].source).hide, phase["withdraw"]))
         if self.tokenizer:
-            path = Roots.of([self.tokenizer.path]).hide(self.tokenizer.path)
-            request["tokenizer"] = without_defaults(self.tokenizer) | {"path": path}
+            given = without_defaults(self.tokenizer)
+            paths = {key: given[key] for key in ("path", "chat_template") if key in given}
+            request["tokenizer"] = given | {key: Roots.of(paths.values()).hide(path) for key, path in paths.items()}
         return request

@@ -35,6 +35,8 @@ class TokenizerSettings(Record, frozen=True, kw_only=True):
     bos: str | bool | None = None
     eos: str | None = None
     pad: str | None = None
+    chat_template: str | None = None
+    special_tokens: list[Annotated[str, Meta(pattern=r"\S")]] = []
 
 
 class Pools(Record, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ and the number of windows. For examples, `targets.npy` has each window's supervi
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,6 +24,13 @@ from stages.windows.words import MAX_TOKENS, sizes_of, starts_of
 class WindowsRequest(Record, frozen=True, kw_only=True):
     context: int
     overflow: Literal["split", "truncate", "drop"] = "split"
+
+
+def all_dropped(counts: Mapping[str, int], context: int) -> InputError:
+    return InputError(
+        f'`overflow = "drop"` leaves nothing: all {counts["dropped_sequences"]:,} sequences are longer than the '
+        f"context of {context}.\nA context of {counts['context_for_99_percent']} would fit 99% of them."
+    )
 
 
 @dataclass
@@ -69,6 +77,8 @@ class IndexWindows(Stage[WindowsManifest]):
                 counts.update(targets=int(targets.sum()), unsupervised_windows=int((targets == 0).sum()))
             written += len(windows)
             work.progress(written, total)
+        if supervised and counts["dropped_sequences"] and not counts["windows"]:
+            raise all_dropped(counts, self.request.context)
         if supervised and not counts["targets"]:
             raise InputError(
                 f"None of its examples has a supervised target within a context of {self.request.context}.\n"

@@ -180,16 +180,16 @@ def test_find_in_a_stream_says_whether_a_document_can_be_drawn(arms):
     assert {match["source"] for match in matches} == {"web", "raw"}
 
 
-def test_supervised_text_is_coloured_or_else_labelled(arms, opened, monkeypatch):
+def test_supervised_text_is_in_brackets_and_coloured(arms, opened, monkeypatch):
     rows = describe_step(opened["tuning"], 0, 50).rows
     row = next(row for row in rows if row.source == "tasks" and row.tokens[-1] == 3)
     record = records(arms, row.file)[row.record]
     question = ("show", "tuning", "--position", row.position)
-    assert f"\n  supervised:\n  | {record['response']}</s>" in cli(arms, *question).out
+    assert f"⟦{record['response']}‹</s>›⟧" in cli(arms, *question).out
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)
-    assert re.findall("\x1b\\[32m(.*?)\x1b\\[0m", cli(arms, *question).out) == [f"{record['response']}</s>"]
+    assert re.findall("\x1b\\[32m(.*?)\x1b\\[0m", cli(arms, *question).out) == [f"⟦{record['response']}‹</s>›⟧"]
 
 
 @pytest.mark.parametrize("question", [("show", "odd", "--step", 0), ("find", "odd", "--text", "loud")])

@@ -59,7 +59,7 @@ class Operand:
     def stage_requests(self) -> dict[Place, Any]:
         """What each stage would be asked to do. Where these are equal for two operands, so is all that they build."""
         settings = self.declared.tokenizer
-        tokenizer = settings and TokenizerPin(files=self.tokenizer_files, canary="", bos=settings.bos, eos=settings.eos)
+        tokenizer = settings and TokenizerPin.of(settings, self.tokenizer_files, canary="")
         inputs = {
             name: SourceInputs.stand_in(found) for name, found in self.inputs.items() if not isinstance(found, str)
         }

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from pipeline.kinds.maps.dropped import dropped_from_training, dropped_validation_warnings
 from pipeline.project.artifacts import ArmArtifacts
 from pipeline.project.graph.node import Node, SourceNode, Supplies
 from pipeline.project.graph.tiers import TiersNode
@@ -11,6 +12,7 @@ from pipeline.project.inputs import Inputs
 from pipeline.project.kind import ArmKind, EntryUse
 from pipeline.project.lock import LockedEpoch, LockedTokenizer
 from pipeline.recipe.schema import MixEntry
+from stages.errors import InputError
 from stages.store.pins import digest_of
 from stages.store.views import EpochMaps
 
@@ -37,6 +39,13 @@ class WindowsNode(SourceNode):
 
         return IndexWindows(self.request(supplies.inputs), supplies.artifacts.tokens(self.source))
 
+    def check(self, supplies: Supplies) -> None:
+        counts = supplies.artifacts.windows(self.source).manifest.counts
+        if counts.get("dropped_sequences") and not counts["windows"] and self.declared.highest_tier(self.source) >= 0:
+            from stages.windows.stage import all_dropped
+
+            raise InputError(f"Source `{self.source}`: {all_dropped(counts, self.declared.arm.context)}")
+
     def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
         name, counts = self.source, artifacts.windows(self.source).manifest.counts
         sequences = artifacts.tokens(name).manifest.counts["sequences"]
@@ -48,11 +57,17 @@ class WindowsNode(SourceNode):
                     f"In `{name}`, {count:,} of {sequences:,} {noun} are {fate} at context "
                     f"{context}. A context of {counts['context_for_99_percent']} would fit 99% of them."
                 )
+        if self.settings.overflow_rule == "drop" and self.settings.validation:
+            yield from dropped_validation_warnings(artifacts, name)
         if unsupervised := counts.get("unsupervised_windows"):
             yield f"In `{name}`, windows with no supervised target, which enter no map: {unsupervised:,}."
 
     def left_out(self, artifacts: ArmArtifacts) -> dict[str, int | None]:
-        counts = artifacts.windows(self.source).manifest.counts
+        counts = dict(artifacts.windows(self.source).manifest.counts)
+        if counts.get("dropped_sequences"):
+            counts["dropped_sequences"] = dropped_from_training(
+                artifacts, self.source, self.declared.highest_tier(self.source)
+            )
         return {name: counts.get(name) for name in ("truncated_sequences", "dropped_sequences", "unsupervised_windows")}
 
 

@@ -8,6 +8,7 @@ from pipeline.project.graph.examples import example_warnings
 from pipeline.project.graph.misread_tables import misread_warnings, refuse_misread
 from pipeline.project.graph.node import SourceNode, Supplies
 from pipeline.project.graph.raw_tokens import raw_warnings
+from pipeline.project.graph.tokenizer_warnings import tokenizer_warnings
 from pipeline.project.inputs import Inputs
 from stages.errors import InputError
 from stages.files.inputs import InputFile
@@ -33,6 +34,8 @@ class TokensNode(SourceNode):
         from stages.tokenize.request import ShardRequest, TokensRequest
 
         source, read = self.settings, self.settings.read_settings
+        if tokenizer and source.unit != "example":
+            tokenizer = tokenizer.for_text()
         reads = [resolve(read, file.name) for file in self.files(inputs)]
         kinds = {
             resolved: ShardRequest(
@@ -71,6 +74,7 @@ class TokensNode(SourceNode):
     def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
         name, manifest = self.source, artifacts.tokens(self.source).manifest
         yield from example_warnings(name, self.settings, manifest)
+        yield from tokenizer_warnings(self, artifacts)
         yield from misread_warnings(self.declared.name, self.files(inputs), manifest.found, self.settings)
         first_with: dict[str, str] = {}
         equal = [
