@@ -81,7 +81,7 @@ class _ArmBuild:
         return LockedArm(builder.project, self.declared, lock, self.artifacts)
 
     def _open_tokenizer(self) -> tuple[Tokenizer | None, LockedTokenizer | None]:
-        spec = self.declared.tokenizer_spec(self.builder.project.root)
+        spec = self.declared.tokenizer_spec(self.builder.project.root, self.lock.tokenizer_roles if self.lock else None)
         if spec is None:
             return None, None
         tokenizer = Tokenizer.open(spec)

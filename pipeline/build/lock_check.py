@@ -36,7 +36,7 @@ def _listed_inputs(project: Project, source: LockedSource) -> SourceInputs:
 def _locked_tokenizer(declared: Declared, lock: Lock) -> Tokenizer | None:
     if not (settings := declared.tokenizer) or not lock.tokenizer:
         return None
-    pin = TokenizerPin(files=lock.tokenizer.files, canary=lock.tokenizer.canary, bos=settings.bos, eos=settings.eos)
+    pin = TokenizerPin.of(settings, lock.tokenizer.files, lock.tokenizer.canary)
     return Tokenizer(TokenizerSpec(path=settings.path), pin)
 
 

@@ -21,7 +21,7 @@ from stages.errors import MismatchError
 from stages.store.pins import digest_of, pin_bytes
 from stages.store.views import MANIFEST, Artifact
 from stages.tokenize import raw
-from stages.tokenize.encoders.settings import tokenizer_files
+from stages.tokenize.encoders.folder import files_of
 
 Kind = Literal["recipe", "tokenizer", "input", "library", "lock", "damaged", "absent", "rebuild"]
 
@@ -100,10 +100,10 @@ def _converted(path: Path, locked: str | None) -> str:
 
 
 def tokenizer_changes(project: Project, lock: Lock, declared: Declared, digests: DigestCache) -> list[Finding]:
-    spec = declared.tokenizer_spec(project.root)
+    spec = declared.tokenizer_spec(project.root, lock.tokenizer_roles)
     if spec is None or lock.tokenizer is None:
         return []
-    paths = tokenizer_files(Path(spec.path))
+    paths = files_of(spec)
     pins = digests.of(paths.values(), "hashing the tokenizer")
     findings = []
     for role, before, now in differences(
