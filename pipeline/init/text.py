@@ -17,7 +17,7 @@ from pipeline.init.arms import SEEDS, ArmTables
 from pipeline.init.excerpt import Excerpt, files_of
 from pipeline.init.import_tokenizer import NewTokenizer
 from pipeline.init.sniff_format import SourceDraft
-from pipeline.init.user_globs import folder_as_glob
+from pipeline.init.user_globs import by_name, folder_as_glob
 from pipeline.observer import Observer
 from pipeline.recipe.globs import expand
 from stages.errors import InputError
@@ -25,7 +25,6 @@ from stages.tokenize.readers.settings import COMPRESSION_EXTENSIONS, ReadSetting
 
 CONTEXT = 2048
 _FEWEST_ROWS = 16  # the default context shrinks until each source fills so many
-_NAMED = re.compile(r"([A-Za-z][\w-]*)=(.+)", re.ASCII | re.DOTALL)
 _SAMPLED_FILES = 9
 _HEAD_BYTES = 4096
 _JSON_START = re.compile(rb'\s*(\{\s*"|\[\s*[\["{])')
@@ -120,15 +119,8 @@ def _globs(name: str, pattern: str, base: Path, observer: Observer) -> tuple[lis
 
 def text_drafts(arguments: Sequence[str], licence: dict[str, str], observer: Observer) -> list[SourceDraft]:
     """One source for each NAME in `[NAME=]GLOB`. Globs without one go to `text`."""
-    here, patterns = Path.cwd(), defaultdict(list)
-    for argument in arguments:
-        named = _NAMED.fullmatch(argument)
-        if named and not os.path.exists(argument.partition("/")[0]):  # as a folder `lang=en` does
-            patterns[named[1]].append(named[2])
-        else:
-            patterns["text"].append(argument)
-    drafts = []
-    for name, own in patterns.items():
+    here, drafts = Path.cwd(), []
+    for name, own in by_name(arguments, "text").items():
         found = [_globs(name, pattern, here, observer) for pattern in own]
         if len({bool(texts) for _, texts in found}) > 1:
             raise InputError(
