@@ -14,7 +14,7 @@ from pipeline.loader.sequence import UNSCORED, Batch
 from pipeline.recipe.train_settings import TrainSettings
 from pipeline.train.attention import Segments, are_close, attends_across, probe_batch
 from pipeline.train.model import LanguageModel, Tensors
-from pipeline.train.model_tokenizer import fitting_tokenizer
+from pipeline.train.model_tokenizer import fit_to_new_tokens, fitting_tokenizer
 from pipeline.train.resources import is_out_of_memory
 from pipeline.train.world import World
 from stages.errors import InputError
@@ -71,6 +71,7 @@ class Pretrained(LanguageModel):
         folders = [Path(settings.model).expanduser(), arm.locked.project.root / settings.model]
         place = str(checkpoint or next(filter(Path.is_dir, folders), settings.model))
         self.inner = _load(place, settings.attention).to(world.device)
+        fit_to_new_tokens(self.inner, arm)
         _check_fit(self.inner, settings.model, arm)
         self.tokenizer = fitting_tokenizer(place, settings.model, arm)
         self.takes_varlen = False
