@@ -2,13 +2,15 @@
 
 import threading
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from stages.errors import InputError, MismatchError
 from stages.store.manifests import Record
 from stages.store.pins import pin_file
-from stages.tokenize.encoders.settings import TokenizerSpec, tokenizer_files
+from stages.tokenize.encoders.folder import files_of, roles_for_text
+from stages.tokenize.encoders.settings import TokenizerSpec
 
 if TYPE_CHECKING:
     from stages.tokenize.encoders.base import Encoder
@@ -24,10 +26,20 @@ class TokenizerPin(Record, frozen=True, kw_only=True):
     canary: str
     bos: str | bool | None = None
     eos: str | None = None
+    special_tokens: list[str] = []
+
+    @classmethod
+    def of(cls, settings: Any, files: dict[str, str], canary: str) -> "TokenizerPin":
+        """`settings` is a `TokenizerSpec`, or a recipe's table."""
+        tokens = list(settings.special_tokens)
+        return cls(files=files, canary=canary, bos=settings.bos, eos=settings.eos, special_tokens=tokens)
+
+    def for_text(self) -> "TokenizerPin":
+        return replace(self, files={role: self.files[role] for role in roles_for_text(self.files)})
 
 
 def hash_tokenizer(spec: TokenizerSpec) -> dict[str, str]:
-    return {role: pin_file(path).sha256 for role, path in tokenizer_files(Path(spec.path)).items()}
+    return {role: pin_file(path).sha256 for role, path in files_of(spec).items()}
 
 
 def _load(spec: TokenizerSpec, files: dict[str, str]) -> tuple["Encoder", str]:
@@ -52,7 +64,7 @@ class Tokenizer:
     @classmethod
     def open(cls, spec: TokenizerSpec) -> "Tokenizer":
         files = hash_tokenizer(spec)
-        return cls(spec, TokenizerPin(files=files, canary=_load(spec, files)[1], bos=spec.bos, eos=spec.eos))
+        return cls(spec, TokenizerPin.of(spec, files, _load(spec, files)[1]))
 
     def can_load(self) -> bool:
         """False if its engine is a library that is not installed, or that gives another canary."""

@@ -2,14 +2,18 @@
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from stages.native.spans import Spans
 from stages.tokenize.encoders.base import ChatFormat, Encoder, LibraryUse, wrap_ids
-from stages.tokenize.encoders.settings import Vocabulary
+from stages.tokenize.encoders.folder import RECIPE_TEMPLATE
+from stages.tokenize.encoders.json_config import read_text
+from stages.tokenize.encoders.settings import TokenizerSpec, Vocabulary
 
 
 class ExtendedEncoder(Encoder):
@@ -61,6 +65,16 @@ class ExtendedEncoder(Encoder):
 
     def token_bytes(self) -> list[bytes]:
         return self._model.token_bytes() + [b""] * len(self._new)
+
+
+def load_extended(load: Callable[..., Encoder], spec: TokenizerSpec, files: dict[str, Path]) -> Encoder:
+    """`load` loads the model. BOS, EOS and pad may be among the new tokens."""
+    new = {role: text for role in ("bos", "eos", "pad") if (text := getattr(spec, role)) in spec.special_tokens}
+    encoder = ExtendedEncoder(load(replace(spec, **dict.fromkeys(new)), files), spec.special_tokens)
+    encoder.vocabulary = replace(encoder.vocabulary, **{role: encoder.ids[text] for role, text in new.items()})
+    if RECIPE_TEMPLATE in files:
+        encoder.use_template(read_text(files[RECIPE_TEMPLATE]))
+    return encoder
 
 
 def with_aliases(encoder: Encoder) -> Encoder:

@@ -1,10 +1,11 @@
 """From a tokenizer's settings to its encoder. A back end is imported only when a tokenizer needs it."""
 
 import importlib
-from pathlib import Path
 
 from stages.tokenize.encoders.base import Encoder
-from stages.tokenize.encoders.settings import TokenizerSpec, tokenizer_files
+from stages.tokenize.encoders.extended import load_extended
+from stages.tokenize.encoders.folder import files_of
+from stages.tokenize.encoders.settings import TokenizerSpec
 
 # By the role of the tokenizer's main file. Each module has `load(spec, files) -> Encoder`.
 BACK_ENDS = {
@@ -14,5 +15,8 @@ BACK_ENDS = {
 
 
 def load_encoder(spec: TokenizerSpec) -> Encoder:
-    files = tokenizer_files(Path(spec.path))
-    return importlib.import_module(BACK_ENDS[next(iter(files))]).load(spec, files)
+    files = files_of(spec)
+    back_end = importlib.import_module(BACK_ENDS[next(iter(files))])
+    if "model" in files and (spec.chat_template or spec.special_tokens):
+        return load_extended(back_end.load, spec, files)
+    return back_end.load(spec, files)

@@ -19,6 +19,9 @@ class TokenizerSpec(msgspec.Struct, frozen=True, kw_only=True):
     bos: str | bool | None = None  # a token's text, or False for no BOS
     eos: str | None = None
     pad: str | None = None
+    chat_template: str | None = None  # absolute: a file that replaces the tokenizer's own templates
+    special_tokens: tuple[str, ...] = ()
+    locked_roles: frozenset[str] | None = None  # of the files that a lock pins. An old lock lacks some
     engine: Engine = "kernel"
 
 
@@ -32,7 +35,7 @@ class Vocabulary(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def tokenizer_files(path: Path) -> dict[str, Path]:
-    """Every file that decides the ids, by its role. The first is the tokenizer itself, and its role names the kind."""
+    """The main files by role: `folder.files_of` has all. The first is the tokenizer, and its role names the kind."""
     if path.is_dir():
         if not (path / "tokenizer.json").is_file():
             raise InputError(

@@ -24,7 +24,7 @@ from stages.tokenize.encoders.base import ChatFormat, Encoder, LibraryUse, choos
 from stages.tokenize.encoders.bpe.definitions import from_json
 from stages.tokenize.encoders.bpe.encoder import BpeKernel
 from stages.tokenize.encoders.bpe.rules import NotCoveredError
-from stages.tokenize.encoders.json_config import Config, read_config, read_json_object
+from stages.tokenize.encoders.json_config import Config, add_tokens, read_config, read_json_object
 from stages.tokenize.encoders.json_library import Library
 from stages.tokenize.encoders.settings import TokenizerSpec
 
@@ -217,6 +217,7 @@ def _as_letters(digits: str) -> str:
 def load(spec: TokenizerSpec, files: dict[str, Path]) -> Encoder:
     definition, config = read_json_object(files["tokenizer"]), read_config(files)
     with _loading(files["tokenizer"]):
+        add_tokens(definition, files, spec.special_tokens)
         return TokenizerJsonEncoder(spec, files["tokenizer"], definition, config)
 
 

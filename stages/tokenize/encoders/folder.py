@@ -1,0 +1,114 @@
+"""What a tokenizer's folder and the recipe add to its main file: more templates, and more tokens. Light to import.
+
+Telling whether tokens are missing skims tokenizer.json once for each process, at about a millisecond a megabyte.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from stages.errors import InputError
+from stages.store.pins import stamp_of
+from stages.tokenize.encoders.settings import TokenizerSpec, tokenizer_files
+
+TEMPLATE_FOLDER = "additional_chat_templates"
+NAMED_TEMPLATE = "chat_template:"  # a role, with the template's name after it
+RECIPE_TEMPLATE = "recipe_template"
+MORE_TOKENS = "added_tokens"  # the role of the config once more, if it has tokens that tokenizer.json lacks
+
+
+class _Definition(msgspec.Struct):
+    added_tokens: list[dict[str, Any]] | None = None
+    post_processor: Any = None
+
+
+class _Config(msgspec.Struct):
+    added_tokens_decoder: dict[int, dict[str, Any]] | None = None
+    add_bos_token: Any = None
+    bos_token: Any = None
+    chat_template: Any = None
+
+
+@lru_cache(maxsize=32)
+def _skim(path: Path, stamp: str, kind: type) -> Any:
+    try:
+        return msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=kind)
+    except (ValueError, msgspec.DecodeError, OSError, RecursionError):  # loading the tokenizer says what is wrong
+        return kind()
+
+
+def _definition(files: dict[str, Path]) -> _Definition:
+    return _skim(files["tokenizer"], stamp_of(files["tokenizer"]), _Definition)
+
+
+def _config(files: dict[str, Path]) -> _Config:
+    return _skim(files["config"], stamp_of(files["config"]), _Config) if "config" in files else _Config()
+
+
+def tokens_only_in_config(files: dict[str, Path]) -> list[dict[str, Any]]:
+    """Those of `added_tokens_decoder` that tokenizer.json does not list, in the order of their ids."""
+    if not (listed := _config(files).added_tokens_decoder):
+        return []
+    known = {token.get("content") for token in _definition(files).added_tokens or ()}
+    return [token for _, token in sorted(listed.items()) if token.get("content") and token["content"] not in known]
+
+
+def config_has_template(files: dict[str, Path]) -> bool:
+    return bool(_config(files).chat_template)
+
+
+def special_tokens(files: dict[str, Path]) -> list[str]:
+    tokens = _definition(files).added_tokens if "tokenizer" in files else None
+    return [token["content"] for token in tokens or () if token.get("special")]
+
+
+def late_files(files: dict[str, Path]) -> dict[str, Path]:
+    """By role, what transformers reads too, and the first release did not."""
+    if "tokenizer" not in files:
+        return {}
+    templates = sorted(files["tokenizer"].with_name(TEMPLATE_FOLDER).glob("*.jinja"))
+    found = {NAMED_TEMPLATE + path.stem: path for path in templates if path.is_file()}
+    return found | {MORE_TOKENS: files["config"]} if tokens_only_in_config(files) else found
+
+
+def files_of(spec: TokenizerSpec) -> dict[str, Path]:
+    """Every file that is pinned and read, by its role. The first is the tokenizer itself."""
+    files = tokenizer_files(Path(spec.path))
+    roles = spec.locked_roles
+    files |= {role: path for role, path in late_files(files).items() if roles is None or role in roles}
+    if spec.chat_template is not None:
+        files[RECIPE_TEMPLATE] = Path(spec.chat_template)
+        if not files[RECIPE_TEMPLATE].is_file():
+            raise InputError(
+                f"The chat template {spec.chat_template[:200]!r} does not exist.\n"
+                "Set the tokenizer's `chat_template` to the path of a Jinja file."
+            )
+    return files
+
+
+def roles_for_text(roles: Iterable[str]) -> list[str]:
+    """Those that enter the key of plain text, so that another template does not tokenize it again."""
+    return [role for role in roles if role != RECIPE_TEMPLATE and not role.startswith(NAMED_TEMPLATE)]
+
+
+def unused_bos(files: dict[str, Path]) -> str | None:
+    """The BOS that the files name, if neither the tokenizer nor a chat template of its own ever writes it as such."""
+    config = _config(files)
+    bos = config.bos_token.get("content") if isinstance(config.bos_token, dict) else config.bos_token
+    if not isinstance(bos, str) or config.add_bos_token:
+        return None
+    templates = [path.read_bytes() for role, path in files.items() if "template" in role]
+    if any(b"bos_token" in source for source in [*templates, str(config.chat_template).encode(errors="replace")]):
+        return None
+    return None if _adds_first_token(_definition(files).post_processor) else bos
+
+
+def _adds_first_token(processor: Any) -> bool:
+    if not isinstance(processor, dict):
+        return False
+    if "single" in processor:
+        return any("SpecialToken" in item for item in processor["single"][:1])
+    return "cls" in processor or any(map(_adds_first_token, processor.get("processors", ())))
