@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stages.errors import InputError
-from stages.tokenize.readers import fields
+from stages.tokenize.readers import fields, plans
 from stages.tokenize.readers.json_values import WHITESPACE
 from stages.tokenize.readers.parts import File
 from stages.tokenize.readers.text import scanners
@@ -66,7 +66,7 @@ def likely_split(file: File) -> str | None:
         cursor.finish()
     except InputError:  # such as the second line of JSON Lines
         return None
-    return arrays[0] if arrays and not fields.shape_of(keys) else None
+    return arrays[0] if arrays and not plans.has_a_shape(keys) else None
 
 
 class Cursor:
