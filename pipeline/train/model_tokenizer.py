@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, normalizers
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers
 
 from pipeline.loader.base import BaseArm
 from stages.errors import InputError
@@ -40,6 +41,18 @@ def _converted(path: Path) -> Any:
     return tokenizer
 
 
+def _add_tokens(tokenizer: Any, encoder: Encoder) -> bool:
+    """Gives it the arm's added tokens that it lacks. Returns whether the special ones have the arm's ids."""
+    spans = Spans.of(encoder.aliases.get(text, text) for text in encoder.added)
+    ids, offsets = encoder.encode(spans, wrap=False)
+    tokens = sorted(zip(ids[offsets[1:] - 1].tolist(), encoder.added, strict=True))
+    known = tokenizer.get_added_vocab()
+    for text in (text for _, text in tokens if text not in known):
+        is_special = text in encoder.aliases
+        tokenizer.add_tokens([AddedToken(text, special=is_special, normalized=False)], special_tokens=is_special)
+    return all(tokenizer.convert_tokens_to_ids(text) == id for id, text in tokens if text in encoder.aliases)
+
+
 def _of_arm(arm: BaseArm, encoder: Encoder) -> Any:
     spec = arm.locked.declared.tokenizer_spec(arm.locked.project.root)
     assert spec
@@ -48,6 +61,7 @@ def _of_arm(arm: BaseArm, encoder: Encoder) -> Any:
         tokenizer = transformers.TokenizersBackend(tokenizer_file=str(files["tokenizer"]))
     else:
         tokenizer = transformers.TokenizersBackend(tokenizer_object=_converted(files["model"]))
+    _add_tokens(tokenizer, encoder)
     ids = {f"{role}_token": getattr(encoder.vocabulary, role) for role in ("bos", "eos", "pad")}
     tokenizer.add_special_tokens(
         {role: tokenizer.convert_ids_to_tokens(id) for role, id in ids.items() if id is not None}
@@ -71,9 +85,33 @@ def fitting_tokenizer(place: str, name: str, arm: BaseArm) -> Any:
             f"The vocabulary of arm `{arm.name}` is not that of the model `{name}`: the same ids spell other text.\n"
             f"Give the arm the model's tokenizer: `pipeline tokenizer add NAME {name}`."
         )
-    if tokenizer is None or len(tokenizer) < arm.vocab_size:
+    if tokenizer is None or not _add_tokens(tokenizer, encoder) or len(tokenizer) < arm.vocab_size:
         tokenizer = _of_arm(arm, encoder)
+    settings = arm.locked.declared.tokenizer
+    if settings and settings.eos:
+        tokenizer.eos_token = settings.eos
     if encoder.chat:  # the model learns the arm's layout of a dialogue
         templates = dict(encoder.chat.templates)
         tokenizer.chat_template = templates["default"] if list(templates) == ["default"] else templates
     return tokenizer
+
+
+@torch.no_grad()
+def fit_to_new_tokens(model: Any, arm: BaseArm) -> None:
+    """Grows the embeddings for the recipe's `special_tokens`, and has generation stop at the recipe's EOS too.
+
+    A new row is the mean of the old ones, so every rank makes the same, and the model's output hardly changes.
+    """
+    settings, encoder = arm.locked.declared.tokenizer, arm.locked.encoder()
+    if settings is None or encoder is None:
+        return
+    old = model.get_input_embeddings().num_embeddings
+    if old < arm.vocab_size <= old + len(settings.special_tokens):
+        model.resize_token_embeddings(arm.vocab_size, mean_resizing=False)
+        for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+            for rows in layer.parameters():
+                rows[old:] = rows[:old].mean(dim=0)
+    stops = model.generation_config.eos_token_id
+    stops = stops if isinstance(stops, list) else [] if stops is None else [stops]
+    if settings.eos and encoder.vocabulary.eos not in stops:
+        model.generation_config.eos_token_id = [encoder.vocabulary.eos, *stops]

@@ -45,6 +45,7 @@ class _Form:
 
     text: str
     segments: list[Segment]
+    answers: list[int]  # which of the texts are answers
     notes: frozenset[str]
     unmatched_prompts: tuple[str, ...]  # a text that starts with one of these may go on with its prompt
 
@@ -140,6 +141,7 @@ class ChatLayout:
         return _Form(
             _as_format(text),
             [_filled(segment, _as_format) for segment in segments],
+            [int(_PLACEHOLDERS.findall(turn["content"])[0]) for turn in messages if turn["role"] == "assistant"],
             frozenset(masked.notes),
             tuple(masked.unmatched_prompts),
         )
@@ -166,7 +168,7 @@ class ChatLayout:
             rendered = self._dialect.render(messages, None, arguments)
         except BadExample:  # perhaps at a special token that the data spells
             return None
-        if rendered != form.text.format(*texts):
+        if rendered != form.text.format(*texts) or any(texts[number][0].isspace() for number in form.answers):
             texts = [text.strip() for text in texts]
             if rendered != form.text.format(*texts):
                 return None

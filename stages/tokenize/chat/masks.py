@@ -129,8 +129,9 @@ class MaskedText:
             if not stops:
                 open_ends.add(end)
             content = self._messages[run.turn]["content"]
-            is_own = bool(content) and self.text.startswith((content, content.strip() or content), start)
-            edges += [Edge(start, apart=is_own), Edge(end, apart=True)]
+            # Space that opens an answer could merge with the prompt's, into a token that no model is prompted with.
+            opens_with_space = content[:1].isspace() and self.text.startswith(content.rstrip(), start)
+            edges += [Edge(start, apart=opens_with_space), Edge(end, apart=True)]
         if open_ends:
             self.notes.add("no_stop_token")
         return edges

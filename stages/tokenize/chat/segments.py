@@ -22,6 +22,10 @@ class Segment(NamedTuple):
     changes: tuple[str, ...] = ()  # the mask flips after each of these prefixes of `text`
     token: int = -1  # if not negative, this id follows the text
 
+    @property
+    def is_supervised_at_end(self) -> bool:
+        return self.supervised != (len(self.changes) % 2 == 1)
+
 
 class Edge(NamedTuple):
     """A position in a text at which supervision starts or ends."""
@@ -39,17 +43,13 @@ class Segmenter:
     def __init__(self, encoder: Encoder) -> None:
         self._aliases = encoder.aliases
         self._special = any_of(encoder.aliases)
-        self._lead_lengths = sorted({len(alias) for alias in encoder.aliases.values()})
-        self._leads = set(encoder.aliases.values())
+        self._alias = any_of(encoder.aliases.values())
         texts = ["a ", "b", " c"]
         self._may_cut = encoder.decode(encoder.encode(Spans.of(texts), wrap=False)[0]) == "".join(texts)
 
     def aliased(self, text: str) -> str:
         """Text from a recipe or a template, in which a special token's spelling is to be that token."""
         return self._special.sub(lambda token: self._aliases[token[0]], text)
-
-    def _final_alias(self, text: str) -> str:
-        return next((text[-length:] for length in self._lead_lengths if text[-length:] in self._leads), "")
 
     def segments(self, stretches: Sequence[tuple[str, bool]]) -> list[Segment]:
         """Aliased stretches alternate, unsupervised first. Each comes with the `apart` of the edge at its start."""
@@ -58,13 +58,20 @@ class Segmenter:
             supervised = number % 2 == 1
             if not text:
                 continue
-            last = segments[-1] if segments else None
-            lead = self._final_alias(last.text) if last else ""
-            if last is None or lead or (apart and self._may_cut):
-                segments.append(Segment(lead + text, supervised, bool(lead)))
-            else:
-                flips = supervised != (last.supervised ^ len(last.changes) % 2)
-                segments[-1] = last._replace(text=last.text + text, changes=(*last.changes, *[last.text] * flips))
+            if not segments:
+                segments.append(Segment(text, supervised))
+                continue
+            last = segments.pop()
+            tokens = list(self._alias.finditer(last.text, len(last.changes[-1]) if last.changes else 0))
+            lead, rest = (tokens[-1][0], last.text[tokens[-1].end() :]) if tokens else ("", last.text)
+            if not rest or (apart and self._may_cut):
+                segments += [last, Segment(text if rest else lead + text, supervised, has_lead=not rest)]
+                continue
+            if tokens and not (last.has_lead and tokens[-1].start() == 0):  # so that the prefix to encode is short
+                segments.append(last._replace(text=last.text[: tokens[-1].end()]))
+                last = Segment(lead + rest, last.is_supervised_at_end, has_lead=True)
+            flips = supervised != last.is_supervised_at_end
+            segments.append(last._replace(text=last.text + text, changes=last.changes + (last.text,) * flips))
         return segments
 
 
@@ -86,7 +93,7 @@ def encode_segments(encoder: Encoder, examples: list[list[Segment]]) -> tuple[np
         ids, mask = (np.delete(array, bounds[:-1][has_lead]) for array in (ids, mask))
     if has_token.any():
         before = (edges[1:] - np.cumsum(has_token))[has_token]
-        at_end = [segment.supervised ^ len(segment.changes) % 2 for segment in segments if segment.token >= 0]
+        at_end = [segment.is_supervised_at_end for segment in segments if segment.token >= 0]
         ids, mask = np.insert(ids, before, closers[has_token]), np.insert(mask, before, at_end)
     return ids, edges[np.cumsum([0, *map(len, examples)])], mask
 
@@ -105,11 +112,10 @@ def _flip_masks(
 
 def _ids_within(encoder: Encoder, prefix: np.ndarray, whole: np.ndarray) -> int:
     """How many of a text's ids lie wholly in a prefix of it. By itself, the prefix may end in other ids."""
+    if prefix.tobytes() == whole[: len(prefix)].tobytes():
+        return len(prefix)
     length = min(len(prefix), len(whole))
-    differing = np.flatnonzero(prefix[:length] != whole[:length])
-    if not len(differing):
-        return length
-    first = count = int(differing[0])
+    first = count = int(np.append(prefix[:length] != whole[:length], True).argmax())
     rest = encoder.decode(prefix[first:], special=True)
     while count < len(whole) and rest.startswith(encoder.decode(whole[first : count + 1], special=True)):
         count += 1

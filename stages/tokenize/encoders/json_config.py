@@ -1,5 +1,6 @@
 """The files beside a tokenizer.json: which tokens are special, and the chat template."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import msgspec
 
 from stages.errors import InputError
 from stages.tokenize.encoders.base import read_tokenizer_file
+from stages.tokenize.encoders.folder import MORE_TOKENS, NAMED_TEMPLATE, RECIPE_TEMPLATE, tokens_only_in_config
+from stages.tokenize.encoders.json_definition import Definition, model_vocabulary
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,30 @@ def read_config(files: dict[str, Path]) -> Config:
         ) from None
     if "chat_template" in files:
         templates = {"default": read_text(files["chat_template"])}
+    for role in (role for role in files if role.startswith(NAMED_TEMPLATE)):
+        templates[role.removeprefix(NAMED_TEMPLATE)] = read_text(files[role])
+    if RECIPE_TEMPLATE in files:
+        templates = {"default": read_text(files[RECIPE_TEMPLATE])}
     return Config(named, others, templates)
+
+
+def add_tokens(definition: Definition, files: dict[str, Path], special_tokens: Sequence[str]) -> None:
+    """Add the tokens that only the config has, and then the recipe's. As in transformers, new ones get the next ids."""
+    wanted = tokens_only_in_config(files) if MORE_TOKENS in files else []
+    wanted += [{"content": text, "special": True} for text in special_tokens]
+    if not wanted:
+        return
+    added = {token["content"]: token for token in definition.get("added_tokens") or []}
+    ids = model_vocabulary(definition) | {text: token["id"] for text, token in added.items()}
+    following = max(ids.values()) + 1
+    for token in wanted:
+        text, special = token["content"], bool(token.get("special"))
+        if text not in ids:
+            ids[text], following = following, following + 1
+        flags = {flag: bool(token.get(flag)) for flag in ("single_word", "lstrip", "rstrip", "normalized")}
+        entry = added.setdefault(text, {"id": ids[text], "content": text, **flags})
+        entry["special"] = special or entry.get("special", False)
+    definition["added_tokens"] = list(added.values())
 
 
 def _text(token: Any) -> str | None:

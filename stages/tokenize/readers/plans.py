@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from stages.tokenize.readers import fields
-from stages.tokenize.readers.examples.names import example_fields, no_example
+from stages.tokenize.readers.examples.names import example_fields, likely_fields, no_example
 from stages.tokenize.readers.parts import BadRecord
 from stages.tokenize.readers.settings import DEFAULT_TEMPLATE, ReadSettings
 
@@ -28,3 +28,10 @@ def is_header(cells: Collection[str], settings: ReadSettings) -> bool:
 def no_fields(keys: Collection[str], settings: ReadSettings) -> str:
     """Why a record with these keys cannot be read, and what would read it."""
     return (no_example if settings.reads_examples else fields.no_fields)(keys, settings)
+
+
+def has_a_shape(keys: Collection[str]) -> bool:
+    """Whether an object with these keys is a record, and not a container of records."""
+    return bool(
+        fields.shape_of(keys) or likely_fields(keys) or example_fields(tuple(keys), ReadSettings(unit="example"))
+    )

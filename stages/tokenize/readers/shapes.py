@@ -8,7 +8,7 @@ import numpy as np
 from stages.native.spans import Spans
 from stages.tokenize.readers import fields, parts, plans, released_examples
 from stages.tokenize.readers.dialogues import utterances
-from stages.tokenize.readers.examples.names import example_fields, likely_fields
+from stages.tokenize.readers.examples.names import example_fields
 from stages.tokenize.readers.examples.record import read_example
 from stages.tokenize.readers.fields import FieldNames, kind_of
 from stages.tokenize.readers.parts import BadRecord, Part, Row
@@ -105,14 +105,10 @@ def _plan(row: dict[str, Any], settings: ReadSettings) -> FieldNames:
     except BadRecord as cause:
         arrays = [key for key, value in row.items() if isinstance(value, list) and value]
         splits = [key for key in arrays if isinstance(row[key][0], dict | list)]
-        if splits and settings.format in ("json", "jsonl") and settings.split is None and not _has_a_shape(row):
+        if splits and settings.format in ("json", "jsonl") and settings.split is None and not plans.has_a_shape(row):
             hint = f'. If the records are in the array {fields.shown(splits[0])}, name it with `split = "NAME"`'
             raise BadRecord(f"{cause}{hint}") from None
         raise
-
-
-def _has_a_shape(row: dict[str, Any]) -> bool:
-    return bool(fields.shape_of(row) or likely_fields(row))
 
 
 def _content(row: dict[str, Any], plan: FieldNames, settings: ReadSettings) -> tuple[list[str], Example | None]:
