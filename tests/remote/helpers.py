@@ -49,7 +49,7 @@ def sha256(path):
 
 def published(root):
     """The digest of each file of each artifact."""
-    files = [path for path in (root / "artifacts").glob("*/*/*") if path.parts[-3] not in ("tmp", "layouts")]
+    files = [path for path in (root / "artifacts").glob("*/*/*") if path.parts[-3] not in (".epochmap", "layouts")]
     return {str(path.relative_to(root)): sha256(path) for path in files}
 
 
