@@ -16,32 +16,36 @@ from pipeline.recipe.declared import Declared
 from pipeline.recipe.schema import ArmSettings, Source
 from stages.errors import InputError
 from stages.store.pins import digest_of, without_defaults
-from stages.tokenize.readers.settings import resolve
+from stages.tokenize.readers.settings import ReadSettings, resolve
 
 Table = dict[str, Any]
 
 
-def _reads_alike(source: Source, key: str) -> bool:
-    """Whether the globs' extensions alone would give a reader key this value, as `.txt` gives `split_by = "line"`."""
-    written = source.read_settings
-    unwritten = msgspec.structs.replace(written, **{key: None})
-    pairs = [(resolve(written, glob), resolve(unwritten, glob)) for globs in source.globs.values() for glob in globs]
-    return all(ours.format and ours == theirs for ours, theirs in pairs)
+def _reader_meaning(table: Table, written: ReadSettings, globs: list[str]) -> Table:
+    """The table of a source or of a benchmark, less the reader keys that change nothing."""
+    table = dict(table)
+    for key in table.keys() & {"format", "split_by"}:  # the extension may say the same, as `.txt` says "line"
+        unwritten = msgspec.structs.replace(written, **{key: None})
+        pairs = [(resolve(written, glob), resolve(unwritten, glob)) for glob in globs]
+        if all(ours.format and ours == theirs for ours, theirs in pairs):
+            del table[key]
+    for key in table.keys() & {"format", "encoding"}:  # each has several names
+        table[key] = getattr(resolve(ReadSettings(**{key: table[key]}), ""), key)
+    implied = {"id": "id", "encoding": "utf-8", "quoting": True}
+    return {key: value for key, value in table.items() if value != implied.get(key)}
 
 
 def _source_meaning(table: Table) -> Table:
     source = msgspec.convert(table, Source)
-    table = without_defaults(source)
-    for key in table.keys() & {"format", "split_by"}:
-        if _reads_alike(source, key):
-            del table[key]
-    for key in table.keys() & {"format", "encoding"}:  # under their first names
-        table[key] = getattr(resolve(source.read_settings, ""), key)
+    globs = source.files + source.validation_globs + source.exclude
+    table = _reader_meaning(without_defaults(source), source.read_settings, globs)
+    benchmarks = (_reader_meaning(without_defaults(it), it.read_settings, it.files) for it in source.decontaminate)
+    table["decontaminate"] = list(benchmarks) or None
     table["where"] = _plain(table.get("where"))
     # A template prints 1 and 1.0 differently.
     table["template_args"] = {name: json.dumps(value, sort_keys=True) for name, value in source.template_args.items()}
     overflow = msgspec.structs.replace(source, overflow=None).overflow_rule
-    implied = {"id": "id", "encoding": "utf-8", "quoting": True, "overflow": overflow, "labels": {}, "validation": 0}
+    implied = {"overflow": overflow, "labels": {}, "validation": 0}
     return {key: value for key, value in table.items() if value != implied.get(key)}
 
 

@@ -125,3 +125,12 @@ def test_to_a_template_one_is_not_one_point_zero():
         return json.dumps(meaning({"arm": {"mix": [{"source": "a"}], "context": 8}, "sources": {"a": source}}))
 
     assert '"level": "1.0"' in request(1.0) and request(1) != request(1.0)
+
+
+def test_a_benchmarks_reader_keys_have_spellings_too():
+    def request(**keys):
+        source = {"files": ["a.csv"], "header": False, "text": 0, "where": [{"field": "0", "in_file": "b.txt"}]}
+        source |= keys | {"decontaminate": [{"files": ["c.csv"], **keys}]}
+        return meaning({"arm": {"mix": [{"source": "a"}], "context": 8}, "sources": {"a": source}})
+
+    assert request() == request(format="CSV", encoding="UTF-8") != request(encoding="cp1252")
