@@ -55,17 +55,19 @@ class SpooledArm(ChunkArm):
         return self._contents(self._validation[self._number(source)], rows, True)
 
     def _contents(self, files: ReadAhead[RowFile], rows: np.ndarray, openings: bool) -> RowContents:
-        shape = len(rows), self.context + 1
-        sources, tokens = np.empty(len(rows), np.int64), np.empty(shape, np.uint32)
-        flags = np.zeros(shape, np.uint8) if openings else None
+        if not len(rows):  # as for a rank past the end of a small batch
+            return RowContents(rows, *(np.empty((0, self.context + 1), kind) for kind in (np.uint32, np.uint8)))
         numbers, within = np.divmod(rows, self._rows_per_file)
-        for first, stop in pairwise([*np.flatnonzero(np.diff(numbers, prepend=-1)).tolist(), len(rows)]):
-            file, chosen = files[int(numbers[first])], within[first:stop]
-            sources[first:stop], tokens[first:stop] = file.sources[chosen], file.tokens[chosen]
-            if openings or not file.is_plain:
-                flags = np.zeros(shape, np.uint8) if flags is None else flags
-                flags[first:stop] = file.flags[chosen]
-        return RowContents(sources, tokens, flags)
+        bounds = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist(), len(rows)]
+        runs = [files[int(numbers[first])].take(within[first:stop], openings) for first, stop in pairwise(bounds)]
+        if len(runs) == 1:
+            return runs[0]
+        sources, tokens, flags = zip(*runs, strict=True)
+        filled = [np.zeros(run.tokens.shape, np.uint8) if run.flags is None else run.flags for run in runs]
+        is_plain = all(some is None for some in flags)
+        return RowContents(
+            np.concatenate(sources), np.concatenate(tokens), None if is_plain else np.concatenate(filled)
+        )
 
     def _files(self, files: Sequence[SpoolFile], rows: int, ahead: int) -> ReadAhead[RowFile]:
         def load(number: int, needed: bool) -> RowFile:
