@@ -44,7 +44,12 @@ class RowFile:
         self._openings, self._unsupervised, self._padding = (indices.view("<u4") for indices in lists)
         self.tokens = tokens.view(f"<u{token_bytes}").reshape(rows, width)
         self.sources = sources.view("<u2")
-        self.is_plain = not (unsupervised or padding)  # it has no flag but OPENS
+        self._is_plain = not (unsupervised or padding)  # it has no flag but OPENS
+
+    def take(self, rows: np.ndarray, openings: bool) -> RowContents:
+        """A copy of these rows of the file. Their tokens are uint16 where the file's are."""
+        flags = None if self._is_plain and not openings else self.flags[rows]
+        return RowContents(self.sources[rows].astype(np.int64), self.tokens[rows], flags)
 
     @cached_property
     def flags(self) -> np.ndarray:

@@ -19,10 +19,11 @@ from pipeline.transfer.object_store import FolderObjects
 from stages.errors import InputError, MismatchError
 from stages.files.remote import UnavailableError
 from stages.spool import row_file, stage
+from stages.spool.stage import TARGETS_PER_FILE
 from stages.streams.chunks.reader import RowContents
 from tests.chunks.conftest import make_chunks
 from tests.projects import cli, edit_recipe, flip_bit, snapshot
-from tests.remote.helpers import clone, object_name
+from tests.remote.helpers import clone, make_raw_project, object_name
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -268,3 +269,12 @@ def test_training_from_s3_gives_the_receipt_of_the_plain_arm(origin, streamed, s
     there = cli(streamed.root, "train", "spooled", "--url", s3.url, "--cache-bytes", CACHE_BYTES, *options).json
     here = cli(origin, "train", "changed", "--out", tmp_path / "run", *options).json
     assert (there["receipt"], there["evaluation"]) == (here["receipt"], here["evaluation"])
+
+
+def test_the_keys_and_bytes_of_a_spool_are_frozen(tmp_path, monkeypatch):
+    monkeypatch.setattr(stage, "TARGETS_PER_FILE", TARGETS_PER_FILE)
+    root = make_raw_project(tmp_path, [])
+    (np.arange(5000, dtype="<u2") * 7919).tofile(root / "data/a.bin")
+    edit_recipe(root, 'draw = "stream"', 'draw = "chunks"\nspool = true\ntargets = 8000')
+    cli(root, "prepare", "stream")
+    assert spool_of(root, "stream").pin.sha256 == "826acec881a31841a1bd05c37a76d64cd092d7c34c54dfc22b31fdb756fcd1ef"
