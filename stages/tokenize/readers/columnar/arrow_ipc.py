@@ -34,7 +34,7 @@ def schema_of(file: File) -> pa.Schema:
         return reader.schema
 
 
-def _batches(file: File, schema: pa.Schema, names: list[str], skip: int = 0) -> Iterator[pa.RecordBatch]:
+def batches(file: File, schema: pa.Schema, names: list[str], skip: int = 0) -> Iterator[pa.RecordBatch]:
     """The rows after the first `skip`."""
     included = [i for i, name in enumerate(schema.names) if name in names]
     with _open(file, included) as (reader, source):
@@ -72,7 +72,7 @@ def cut(file: File) -> Iterator[Part]:
     with columns.arrow_errors(file, "Arrow IPC"):
         schema = schema_of(file)
         names = list(dict.fromkeys(columns.plan_of(file, schema).values()))
-        bodies = columns.cut_batches(_batches(file, schema, names), 0)
+        bodies = columns.cut_batches(batches(file, schema, names), 0)
         size = file.path.stat().st_size
         found = {"format": "arrow", **({"end_marker": False} if _lacks_end_marker(file) else {})}
         for index, body in enumerate(itertools.chain([next(bodies, Decoded(0, 0, []))], bodies)):
@@ -87,7 +87,7 @@ def read(part: Part, tally: Tally) -> Iterator[Records]:
 def sample(file: File) -> Sample:
     with columns.arrow_errors(file, "Arrow IPC"):
         schema = schema_of(file)
-        return Sample({"format": "arrow"}, columns.sample(schema, lambda names: _batches(file, schema, names)))
+        return Sample({"format": "arrow"}, columns.sample(schema, lambda names: batches(file, schema, names)))
 
 
 def rows(part: Part, wanted: Wanted) -> Iterator[Row]:
@@ -98,4 +98,4 @@ def rows(part: Part, wanted: Wanted) -> Iterator[Row]:
         if body.holds(names):
             yield from columns.rows(batch.select(names) for batch in body.batches)
         else:
-            yield from columns.rows(columns.take_rows(_batches(file, schema, names, body.first), 0, body.count))
+            yield from columns.rows(columns.take_rows(batches(file, schema, names, body.first), 0, body.count))
