@@ -19,7 +19,7 @@ from pipeline.init.import_tokenizer import NewTokenizer
 from pipeline.init.sniff_format import SourceDraft
 from pipeline.init.user_globs import by_name, folder_as_glob
 from pipeline.observer import Observer
-from pipeline.recipe.globs import expand
+from pipeline.recipe.globs import expand, split_prefix
 from stages.errors import InputError
 from stages.tokenize.readers.settings import COMPRESSION_EXTENSIONS, ReadSettings, resolve
 
@@ -128,6 +128,9 @@ def text_drafts(arguments: Sequence[str], licence: dict[str, str], observer: Obs
                 "Give each a name of its own, as in `--text code=src --text web=data`."
             )
         draft = SourceDraft(name, "web", here, {"files": [one for globs, _ in found for one in globs]} | licence)
+        if len(draft.values["files"]) > len(own):  # the default would list every ending, and no folder
+            folders = ((here / expand(split_prefix(f"{pattern}/")[0])).resolve().name for pattern in own)
+            draft.values.setdefault("source", f"the files in {', '.join(folders)}")
         if texts := [path for _, paths in found for path in paths]:
             draft.suggest("format", "txt", "plain text, whatever a file's ending")
             if max(path.stat().st_size for path in texts) <= ReadSettings().max_record_bytes:

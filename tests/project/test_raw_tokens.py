@@ -20,7 +20,7 @@ import zstandard
 import pipeline
 from stages.store.shards import shards_of
 from stages.tokenize import raw
-from tests.projects import LICENCE, cli, edit_recipe
+from tests.projects import LICENCE, cli, edit_recipe, snapshot
 
 EOS = 50256
 RELEASED = Path(__file__).parents[1] / "fixtures/format-1-wide"
@@ -189,6 +189,19 @@ def test_a_megatron_index_is_pinned(tmp_path, glob):
     assert is_reported(tmp_path, "is gone")
 
 
+def test_files_behind_a_url_give_the_same_arm(tmp_path):
+    files = megatron(LARGE) | {"b.bin": llmc(SMALL)}
+    local, remote = project(tmp_path / "local", files), project(tmp_path / "remote", {})
+    store = pytest.importorskip("fsspec").filesystem("memory")
+    store.pipe({f"/raw/{name}": content for name, content in files.items()})
+    edit_recipe(remote, "data/", "memory://raw/")
+    try:
+        assert stored(remote) == stored(local) == [*LARGE, flat(SMALL, int).tolist()]
+    finally:
+        store.rm("/raw", recursive=True)
+    assert snapshot(remote, "artifacts/shards") == snapshot(local, "artifacts/shards")
+
+
 def test_an_index_that_appears_changes_a_new_lock_but_no_released_one(tmp_path):
     files = megatron(SMALL, "<u2", 8)
     old, new = project(tmp_path / "old", files["a.bin"]), project(tmp_path / "new", files["a.bin"], MARKED)
@@ -235,9 +248,9 @@ def test_a_given_dtype_settles_a_doubtful_file(tmp_path):
     assert stored(project(tmp_path, ids.tobytes(), 'dtype = "uint16"')) == [ids.tolist()]
 
 
-def test_a_tiny_vocabulary_is_not_taken_for_uint32(tmp_path):
-    ids = np.random.default_rng(0).integers(0, 4, 500).astype("<u2")
-    assert stored(project(tmp_path, ids.tobytes())) == [ids.tolist()]
+@pytest.mark.parametrize("ids", [np.random.default_rng(0).integers(0, 4, 500), np.arange(20003, 20050)])
+def test_unusual_ids_are_not_taken_for_uint32_or_text(tmp_path, ids):
+    assert stored(project(tmp_path, ids.astype("<u2").tobytes())) == [ids.tolist()]
 
 
 @pytest.mark.parametrize(("old", "new"), [('unit = "tokens"', 'unit = "document"'), (MARKED, "dedup = true")])

@@ -20,7 +20,7 @@ from stages.tokenize.readers.files import cut, read
 from stages.tokenize.readers.records import Tally
 from stages.tokenize.readers.settings import ReadSettings, resolve
 from stages.tokenize.whole_text import whole_text
-from tests.projects import LICENCE, cli, make_project, sentence, snapshot, web_records, write_jsonl
+from tests.projects import LICENCE, cli, edit_recipe, make_project, sentence, snapshot, web_records, write_jsonl
 
 RECIPE = f"""format = 1
 [tokenizers.small]
@@ -148,6 +148,19 @@ def test_either_lock_rebuilds_as_it_was(roots, tmp_path, which):
     assert "old rule" not in cli(root, "prepare", "--all", "--workers", 1).err
     assert snapshot(root) == snapshot(roots[which])
     cli(root, "verify", "maps", "--sample", 3)
+
+
+def test_files_behind_a_url_share_the_same_shards(roots, tmp_path):
+    root = shutil.copytree(roots[1], tmp_path / "project")
+    shutil.rmtree(root / "artifacts")
+    store = pytest.importorskip("fsspec").filesystem("memory")
+    store.pipe({f"/small/{path.name}": path.read_bytes() for path in (root / "data/code").iterdir()})
+    edit_recipe(root, "data/code/", "memory://small/")
+    try:
+        cli(root, "prepare", "maps", "--update")
+    finally:
+        store.rm("/small", recursive=True)
+    assert snapshot(root, "artifacts/shards") == snapshot(roots[1], "artifacts/shards")
 
 
 def test_an_added_file_is_encoded_with_few_others(roots, tmp_path):

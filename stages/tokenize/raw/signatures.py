@@ -75,6 +75,8 @@ def is_plain_uint16(head: bytes) -> bool:
 def _is_text(head: bytes) -> bool:
     if len(head) < _FEWEST_TO_JUDGE or _CONTROL.search(head) or not re.search(rb"[ \n,]", head):
         return False
+    if len(set(head[1::2]) - set(b" \n,")) in (1, 2):  # a short run of close ids, which share their high byte
+        return False
     try:
         head.decode()
     except UnicodeDecodeError as error:

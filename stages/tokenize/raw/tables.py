@@ -47,7 +47,7 @@ def _batches(file: File, format: str, column: str) -> Iterator[pa.RecordBatch]:
     """The column of ids comes first."""
     if format == "arrow":
         schema = arrow_ipc.schema_of(file)
-        for batch in arrow_ipc._batches(file, schema, _columns(file, schema, column)):
+        for batch in arrow_ipc.batches(file, schema, _columns(file, schema, column)):
             yield from (batch[start : start + _BATCH_ROWS] for start in range(0, len(batch), _BATCH_ROWS))
         return
     with pq.ParquetFile(file.path, buffer_size=1 << 20, pre_buffer=False) as table:
