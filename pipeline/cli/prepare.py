@@ -119,7 +119,8 @@ def _print_uses(uses: list["EntryUse"]) -> None:
         return
     rows = zip(names, windows, targets, shares, (f"{use.passes:.2f}" for use in uses), strict=True)
     print_table(
-        ["source", ">windows", ">targets", ">share", ">passes"], [*rows, ("all", sum(windows), sum(targets), "", "")]
+        ["source", ">rows" if uses[0].role == "chunks" else ">windows", ">targets", ">share", ">passes"],
+        [*rows, ("all", sum(windows), sum(targets), "", "")],
     )
 
 

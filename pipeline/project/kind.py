@@ -28,7 +28,7 @@ class EntryUse(msgspec.Struct, kw_only=True):
 
     source: str
     pool: str | None
-    role: str  # base, quota or stream
+    role: str  # base, quota, stream or chunks
     share: float  # of all targets
     available_targets: int  # before any crop
     windows: int | None = None

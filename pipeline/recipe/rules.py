@@ -112,11 +112,13 @@ def _check_entry(entry: MixEntry, source: Source) -> None:
 def _check_maps(arm: ArmSettings, sources: dict[str, Source]) -> None:
     for name, source in sources.items():
         if source.unit == "tokens":
-            raise InputError(f'`{name}` is raw tokens, which have no windows. Set `draw = "stream"` on the arm.')
+            raise InputError(f'`{name}` is raw tokens, which have no windows. Set `draw = "stream"` or `"chunks"`.')
     for entry in arm.mix:
         subject = f"the mix entry for `{entry.source}`"
         if entry.weight is not None:
-            raise InputError(f'{subject} has a `weight`, which needs `draw = "stream"`. Set that, or give a `share`.')
+            raise InputError(
+                f'{subject} has a `weight`, which needs `draw = "stream"` or `"chunks"`. Or give a `share`.'
+            )
         if entry.share is None and arm.targets is not None:
             raise InputError(f"{subject} is a base, but an arm with `targets` has only quotas. Give it a `share`.")
         if entry.passes is not None and entry.share is not None:
