@@ -127,6 +127,7 @@ def _write_digest_cache(root: Path) -> None:
     real = {path.name: (stamp_of(path), pin_file(path)) for path in (root / "shard").iterdir()}
     folder = f"{root}/artifacts/shards"
     known = {f"{folder}/{key}/{name}": entry for key in os.listdir(folder) for name, entry in real.items()}
+    known |= {str(path): (stamp_of(path), pin_file(path)) for path in root.glob("artifacts/streams/*/*.npy")}
     (root / "artifacts/digests.json").write_bytes(msgspec.json.encode(known, order="sorted"))
 
 

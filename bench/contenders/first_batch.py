@@ -9,4 +9,5 @@ if __name__ == "__main__":
     root, name, size, *more = sys.argv[1:]
     batches, receipt = open_arm(name, root).batches(int(size), "packed"), Receipt()
     receipt.update(batches[-1])
-    report(timed(len(batch["input_ids"]) for batch in batches[: 100 if more else 0]) | {"receipt": receipt.digest})
+    loop = timed(len(batch["input_ids"]) for batch in batches[: 100 if more else 0])
+    report(loop | {"receipt": int(receipt.digest[:12], 16)})

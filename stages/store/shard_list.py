@@ -45,4 +45,5 @@ def decode_lazily(data: bytes) -> TokensManifest:
     """Raises `msgspec.DecodeError`, but does not notice all damage: check the bytes against their pin."""
     manifest = msgspec.json.decode(data, type=_Undecoded)
     sizes = [shard.counts.tokens for shard in msgspec.json.decode(data, type=_Sizes).shards]
-    return TokensManifest(**msgspec.structs.asdict(manifest) | {"shards": ShardList(manifest.shards, sizes)})
+    fields: dict[str, Any] = msgspec.structs.asdict(manifest) | {"shards": ShardList(manifest.shards, sizes)}
+    return TokensManifest(**fields)

@@ -110,6 +110,19 @@ def test_parquet_holds_the_rows_in_order(built, tmp_path):
     assert table.to_pydict() == {name: batch[name].tolist() for name in ("input_ids", "labels")}
 
 
+def test_a_spool_changes_no_export(built, tmp_path):
+    root = shutil.copytree(built, tmp_path / "copy")
+    edit_recipe(root, "targets = 32_000", "targets = 32_000\nspool = true")
+    cli(root, "prepare", "changed", "--update")
+    plain, spooled = (
+        cli(
+            at, "export", "changed", "--format", "parquet", "--full", "--out", tmp_path / f"out-{at.name}", "--json"
+        ).json
+        for at in (built, root)
+    )
+    assert len(plain["files"]) > 1 and spooled == plain
+
+
 def test_exports_of_sequences_leave_out_withdrawn_documents(tmp_path):
     arm = '[arms.plain]\ndraw = "chunks"\nmix = [{ source = "books", passes = 1 }]\n'
     root = make_chunks(tmp_path / "project", arm + 'phases = [{ start = 64, withdraw = ["lists/takedown.txt"] }]')

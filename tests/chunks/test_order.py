@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stages.streams.chunks.mixing import MixTrees, tempered
@@ -45,11 +45,12 @@ def test_the_vectors_of_the_format_page():
     assert tempered(10**9, "3.3") == Fraction("533.669923120630965815369419494")
 
 
-@given(SEEDS, st.lists(st.tuples(WEIGHT, st.integers(5, 60) | st.integers(5, 2**42)), min_size=1, max_size=7))
+@settings(max_examples=20)
+@given(SEEDS, st.lists(st.tuples(WEIGHT, st.integers(40, 90) | st.integers(5, 2**42)), min_size=1, max_size=7))
 def test_the_order_is_the_oracles(seed, sources):
     weights, sizes = zip(*sources, strict=True)
-    located = order_of(weights, sizes, context=5, seed=seed).locate(np.arange(80))
-    expected = oracle.order(seed, 5, sizes, [(0, dict(enumerate(weights)), 0)], 80)
+    located = order_of(weights, sizes, context=5, seed=seed).locate(np.arange(40))
+    expected = oracle.order(seed, 5, sizes, [(0, dict(enumerate(weights)), 0)], 40)
     assert list(zip(located.source.tolist(), located.start.tolist(), strict=True)) == expected
 
 

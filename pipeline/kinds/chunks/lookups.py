@@ -53,6 +53,7 @@ class ChunkLookups(Lookups[ChunkArm]):
     def _phases(self, batch_size: int) -> list[PhasePlan]:
         order, mixes, context = self.arm.reader.order, self.locked.artifacts.chunks.manifest.mixes, self.arm.context
         written = self.locked.lock.request["arm"].get("phases", [])  # whose paths hold no login
+        lists: list[list[str]] = [[], *(phase.get("withdraw", []) for phase in written)]
         return [
             PhasePlan(
                 start=row * context,
@@ -60,11 +61,11 @@ class ChunkLookups(Lookups[ChunkArm]):
                 step=row // batch_size,
                 shares={s: float(Fraction(x)) for s, x in zip(self.arm.sources, mixes[mix], strict=True) if x != "0"},
                 skip=-(-phase.skip // context) * context,
-                withdraw=table.get("withdraw", []),
+                withdraw=paths,
             )
-            for phase, table, row, mix in zip(
+            for phase, paths, row, mix in zip(
                 all_phases(self.locked.declared.arm),
-                [{}, *written],
+                lists,
                 order.phase_bounds,
                 order.phases[:, MIX],
                 strict=False,
@@ -242,7 +243,8 @@ class ChunkLookups(Lookups[ChunkArm]):
         return spans[np.diff(spans[:, 0], prepend=-1) > 0, 1]
 
     def validation_first_tokens(self, source: str) -> np.ndarray:
-        streams, offsets = self.locked.artifacts.streams(source), self.arm.validation(source).numbers
+        offsets = self.arm.reader.held_out_starts(self.locked.declared.arm.source_names.index(source))
+        streams = self.locked.artifacts.streams(source)
         starts, bounds = streams.starts().view(np.int64), streams.offsets().view(np.int64)
         runs = bounds.searchsorted(offsets, "right") - 1
         return starts[runs] + offsets - bounds[runs]

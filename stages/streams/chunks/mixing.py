@@ -50,7 +50,9 @@ class MixTrees:
                 both = light_share + heavy_share
                 heapq.heappush(heap, (both, len(shares) + join, len(joins)))
                 share = _narrowed(max(light_share / both, _LEAST_SHARE))
-                joins.append((share.numerator, share.denominator, join_key(np.uint64(seed), mix, join), light, heavy))
+                joins.append(
+                    (share.numerator, share.denominator, int(join_key(np.uint64(seed), mix, join)), light, heavy)
+                )
             roots.append(heap[0][2])
         self.joins = np.array(joins, np.int64).reshape(-1, 5)
         self.roots = np.array(roots, np.int64)  # by mix

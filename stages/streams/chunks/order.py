@@ -81,7 +81,7 @@ class ChunkOrder:
                 for chunk in range(max((first - 1) // context, 0), min((first + end - start - 1) // context + 1, count))
             }
             for index in sorted(permute(seed, source, pass_number, chunk, count, True) for chunk in chunks):
-                taken = pass_number * count + index
+                taken = pass_number * count + int(index)
                 yield from (self._row(n, source, taken) for n, (low, high) in enumerate(spans) if low <= taken < high)
 
     def _row(self, phase: int, source: int, taken: int) -> int:

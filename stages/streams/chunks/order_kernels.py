@@ -20,7 +20,7 @@ FIRST_ROW, MIX, POSITION, TAKEN_BEFORE = range(4)  # the columns of `phases`. Th
 
 
 @inline
-def _word(key: np.uint64, number: int) -> np.uint64:
+def _word(key: np.uint64, number: int | np.int64) -> np.uint64:
     return mix64(key + _G * (u64(number) + u64(1)))
 
 
@@ -41,7 +41,9 @@ def cut_of(seed: np.uint64, source: int, pass_number: int, tokens: int) -> np.in
 
 
 @kernel
-def permute(seed: np.uint64, source: int, pass_number: int, index: int, count: int, backwards: bool) -> np.int64:
+def permute(
+    seed: np.uint64, source: int, pass_number: int, index: int, count: int, backwards: bool | np.bool_
+) -> np.int64:
     """The chunk that a pass serves at `index`, or with `backwards` the index at which it serves that chunk.
 
     A Feistel network shuffles a range of 4**half numbers. It is applied again until the result is below `count`.
@@ -50,7 +52,7 @@ def permute(seed: np.uint64, source: int, pass_number: int, index: int, count: i
     while 1 << 2 * half < count:
         half += 1
     mask = (1 << half) - 1
-    high, low = index >> half, index & mask
+    high, low = np.int64(index >> half), np.int64(index & mask)
     while True:
         for step in range(_ROUNDS):
             if backwards:

@@ -1,6 +1,7 @@
 """What the rows of a chunk arm hold: their tokens, and which of those open a sequence or are no target.
 
-A shard's file is checked and mapped when a row first needs it, and keeps no descriptor. Threads may share a reader.
+A source's *ring* is its kept sequences end to end, the last followed by the first. A shard's file is checked and mapped
+when a row first needs it, and keeps no descriptor. Threads may share a reader.
 
     reader = ChunkReader(artifacts.chunks, [(artifacts.tokens("web"), artifacts.streams("web"))])
     reader.read(np.arange(8)).tokens  # uint16[8, context + 1]
@@ -26,7 +27,7 @@ from stages.streams.chunks.order import ChunkOrder
 from stages.streams.chunks.reader_kernels import ADDRESS, COUNT, OFFSET, PADDING, ROW, SHARD
 
 _MOST_HELD = 1 << 27  # bytes of small files, which are copied into memory, of each kind
-_LARGEST_COPY = 1 << 16
+_LARGEST_COPY = 1 << 16  # `npy.load` maps a larger file
 _MAP_COST = 1 << 13  # what a map counts as, since Linux allows a process only some 65,000
 
 
@@ -84,7 +85,7 @@ class ChunkReader:
         self._withdrawn = np.array(
             [starts + self._first_tokens[numbers], ends + self._first_tokens[numbers], first_rows]
         )
-        largest = max(tokens.manifest.counts.get("largest_id", 0) for tokens in self._tokens)
+        largest = max(tokens.manifest.counts.get("largest_id", 1 << 16) for tokens in self._tokens)
         self._dtype = np.uint16 if largest < 1 << 16 else np.uint32
         self._any_masked = any(MASK in entry.files for tokens in self._tokens for entry in tokens.manifest.shards[:1])
         self._checked = np.zeros(self._first_shards[-1], bool)  # by shard, for `_read_unmapped`
@@ -95,7 +96,7 @@ class ChunkReader:
         located = self.order.locate(rows)
         pieces = self._pieces(located.source, located.start, np.full(len(rows), self.order.context + 1))
         contents = self._contents(located.source, pieces, openings, self._withdrawn.size > 0)
-        if self._withdrawn.size:
+        if self._withdrawn.size and contents.flags is not None:
             kernels.withdraw(pieces, self._shard_starts, self._withdrawn, rows, contents.tokens, contents.flags)
         return contents
 
@@ -168,8 +169,8 @@ class ChunkReader:
         for row, column, count, shard, offset in pieces.tolist():
             (path, pin), size = files[shard], int(self._shard_starts[shard + 1] - self._shard_starts[shard])
             width, data = (pin.size - npy.HEADER_BYTES) // size, b""
-            with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
-                data = os.pread(file.fileno(), count * width, npy.HEADER_BYTES + offset * width)
+            with suppress(FileNotFoundError), path.open("rb", buffering=0) as stream:
+                data = os.pread(stream.fileno(), count * width, npy.HEADER_BYTES + offset * width)
             if len(data) != count * width:
                 raise _changed(path)
             out[row, column : column + count] = np.frombuffer(data, f"<u{width}")

@@ -41,7 +41,7 @@ class _Search:
             ids = [id.strip(" \t") for id in shard.id_spans().strings()]
             if listed := [document for document, id in enumerate(ids) if id in self.ids]:
                 bounds = shard.offsets()[shard.document_bounds()].astype(np.int64) + shard.first_token
-                found += [(ids[document], *bounds[document : document + 2].tolist()) for document in listed]
+                found += [(ids[number], int(bounds[number]), int(bounds[number + 1])) for number in listed]
         return found
 
 
