@@ -7,9 +7,9 @@ import msgspec
 
 from pipeline.project.artifacts import Place
 from pipeline.project.folder import Project
-from pipeline.project.graph.revisions import newest_revision
+from pipeline.project.graph.revisions import FIRST, newest_revision
 from pipeline.project.inputs import SourceInputs
-from stages.errors import InputError
+from stages.errors import InputError, MismatchError
 from stages.stage import STAGES
 from stages.store.durable import replace_file
 from stages.store.manifests import Record
@@ -95,6 +95,8 @@ def decode_lock(data: bytes, path: str) -> Lock:
             "Restore it from version control, or write it anew with `pipeline prepare ARM --update`."
         ) from None
     for stage in lock.stages:
+        if stage.stage not in STAGES and stage.revision < FIRST:  # no release writes that, not even a newer one
+            raise MismatchError(f"{path} has an unknown stage.\nRestore it from version control.")
         if stage.stage not in STAGES or stage.revision > newest_revision(stage.stage):
             raise InputError(
                 f"{path} needs revision {stage.revision} of stage `{stage.stage}`, which is newer than this release.\n"
