@@ -72,7 +72,7 @@ class ArmData(LightningDataModule):
         ]
 
     def state_dict(self) -> dict[str, Any]:
-        return self._run.gathered()
+        return self._run.gathered() if hasattr(self, "_run") else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer and self.trainer.state.fn == "fit":

@@ -110,7 +110,8 @@ class _ArmTrainer(_Base):
                 f"`{self._arm.name}`, which hold all its epochs.\nSet `num_train_epochs=1`, or a lower `max_steps`."
             )
         folder = get_last_checkpoint(args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
-        self._recorder, self._consumed, self._is_probed = Recorder(batches, folder or None), [], False
+        self._recorder, self._is_probed = Recorder(batches, folder or None), False
+        self._consumed: list[dict[str, Any]] = []  # the micro-batches of this step so far
         result = super().train(resume_from_checkpoint, *rest, **options)
         self._recorder.save(args.output_dir)
         return result

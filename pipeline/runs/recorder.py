@@ -33,7 +33,7 @@ def _scored_slots(batch: Mapping[str, Any]) -> np.ndarray:
         raise ArgumentError("A batch needs `input_ids`, and `targets`, `shift_labels` or `labels`.")
     ids = as_array(batch["input_ids"])
     ids = ids.reshape(-1, max(ids.shape[-1], 1))  # a DataLoader may have added an axis
-    slots = np.empty((*ids.shape, 3), np.int32)
+    slots: np.ndarray = np.empty((*ids.shape, 3), np.int32)
     slots[..., 0] = ids
     if shifted:
         slots[..., 1] = as_array(batch[shifted]).reshape(ids.shape)
@@ -42,11 +42,11 @@ def _scored_slots(batch: Mapping[str, Any]) -> np.ndarray:
     has_positions = "position_ids" in batch
     slots[..., 2] = as_array(batch["position_ids"]).reshape(ids.shape) if has_positions else np.arange(ids.shape[1])
     slots = slots.reshape(-1, 3)
-    # Going back from the end, a slot counts if a scored target comes before the start of a later window.
-    numbers = np.arange(len(slots), dtype=np.int32)
-    next_target = np.minimum.accumulate(np.where(slots[:, 1] != UNSCORED, numbers, len(slots))[::-1])[::-1]
-    window = np.append(np.cumsum(slots[:, 2] == 0, dtype=np.int32), -1)
-    return slots[window[next_target] == window[:-1]]
+    if not len(slots):
+        return slots
+    numbers, starts = np.arange(len(slots), dtype=np.int32), np.append(0, np.flatnonzero(slots[1:, 2] == 0) + 1)
+    last_scored = np.maximum.reduceat(np.where(slots[:, 1] != UNSCORED, numbers, -1), starts)  # of each window
+    return slots.compress(numbers <= last_scored.repeat(np.diff(starts, append=len(slots))), axis=0)
 
 
 class _Schedule(BatchSequence):
@@ -150,7 +150,8 @@ class Recorder:
     def _expect(self) -> tuple[np.ndarray | None, bytes]:
         if self._expected[0] != self.step:
             batch = self._schedule.expected(self.step)
-            self._expected = (self.step, *((_scored_slots(batch), Receipt.hash_rows(batch)) if batch else (None, b"")))
+            slots, digests = (_scored_slots(batch), Receipt.hash_rows(batch)) if batch else (None, b"")
+            self._expected = self.step, slots, digests
         return self._expected[1:]
 
     def _fits(self, slots: np.ndarray) -> bool:

@@ -76,7 +76,13 @@ class Pretrained(LanguageModel):
         self.tokenizer = fitting_tokenizer(place, settings.model, arm)
         self.takes_varlen = False
         if settings.layout == "packed" and arm.context >= 4:
-            self._prepare_packing(settings.model, arm.context, world)
+            try:
+                self._prepare_packing(settings.model, arm.context, world)
+            except ValueError as error:  # such as a convolution that has no kernel for packed rows here
+                cause = str(error).strip().partition("\n")[0]
+                raise InputError(
+                    f"The model `{settings.model}` cannot take packed rows: {cause}\nUse `--set layout=bucketed`."
+                ) from None
         if settings.compile:
             self.inner.base_model.compile()
 
@@ -108,7 +114,11 @@ class Pretrained(LanguageModel):
             transformers.AttentionInterface.register(_BY_SEGMENT, _attend_by_segment)
             self.inner.set_attn_implementation(_BY_SEGMENT)
             self.takes_varlen = self.inner.config._attn_implementation == _BY_SEGMENT
-            if not are_close(last_logits(probe_batch(0)), with_mask):
+            try:
+                agrees = are_close(last_logits(probe_batch(0)), with_mask)
+            except (RuntimeError, TypeError):  # it hands attention a bias for the whole row, or needs its mask
+                agrees = False
+            if not agrees:
                 self.inner.set_attn_implementation(attention)
                 self.takes_varlen = False
         else:

@@ -1,5 +1,7 @@
 import json
+import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,14 @@ from tests.chunks.conftest import make_chunks
 from tests.projects import cli
 
 pytestmark = pytest.mark.filterwarnings("error:Step .* did not consume")
+
+# As the first release with a Recorder wrote it. Never regenerate it.
+STORED = """
+{"format":1,"arm":"main","digest":"c6e4f386284dab1322a87ad8c0587005209d781f93a1529f8bb9a154f45acc5a",
+"spans":[{"start":0,"batch_size":4,"layout":"packed","first":0}],"legs":[{"start":0,"world_size":1,
+"shares":{"0":{"steps":2,"receipt":"387ee6ac88ddac49ad14b890fdf7805e1db5f9646e61e9f95103f4dc801232d7",
+"trail":"3bed2be8387ee6ac"}}}]}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -157,3 +167,11 @@ def test_show_and_find_read_as_the_run_did(root, tmp_path):
     assert shown == cli(root, "show", "main", "--step", 3, "--batch-size", 4, "--json").json
     with pytest.raises(InputError, match="starts at row 12"):
         Recorder([arm.batches(2)[:4], arm.batches(4)[3:]])
+
+
+def test_a_stored_receipt_still_verifies_and_resumes(tmp_path):
+    root = shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1-wide", tmp_path / "project")
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/receipt-0.json").write_text(STORED)
+    assert verified(root, tmp_path / "run")["steps"] == 2
+    assert Recorder(pipeline.open_arm("main", root).batches(4, "packed"), tmp_path / "run").step == 2

@@ -31,5 +31,6 @@ def plots():
 def root(tmp_path_factory):
     """A built synthetic project that trains a very small model. Tests put their runs elsewhere."""
     root = make_project(tmp_path_factory.mktemp("train") / "project", ARMS + SETTINGS)
+    (root / "all.txt").write_text("".join(f"doc-{part}-{number}\n" for part in range(2) for number in range(100)))
     cli(root, "prepare", "--all")
     return root

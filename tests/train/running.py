@@ -33,6 +33,12 @@ mix = [{ source = "web", weight = 3 }, { source = "chat", weight = 1 }]
 mix = [{ source = "web", pool = "P3" }]
 eval = ["chat"]
 
+[arms.withdrawn]
+draw = "chunks"
+targets = 512
+mix = [{ source = "web", weight = 1 }]
+phases = [{ start = 256, withdraw = ["all.txt"] }]
+
 [arms.trunk]
 targets = 1500
 epochs = 3

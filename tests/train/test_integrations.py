@@ -139,3 +139,20 @@ def test_trainers_that_would_change_the_batches_are_stopped(here, plain_flash_ke
             lightning.Trainer(logger=False, **settings).fit(names["Module"](tiny_model("llama")), ArmData(here, 8))
     with pytest.raises(pipeline.InputError, match="no fixed order"):
         ArmData(pipeline.open_arm("stream"), 8)
+
+
+@pytest.mark.parametrize("layout", ["padded", "packed"])
+def test_a_chunk_arm_trains_on_through_steps_with_no_target(root, tmp_path, layout):
+    tiny_model("llama").save_pretrained(tmp_path / "model")
+    ours, out = tmp_path / "ours", tmp_path / "out"
+    train(root, "withdrawn", ours, batch_size=4, layout=layout, model=tmp_path / "model", milestones=1, **SETTINGS)
+    assert [count > 0 for count in column(ours, "targets")] == [True, True, False, False]
+
+    settings = {"learning_rate": 0.01, "lr_scheduler_type": "constant", "logging_nan_inf_filter": False}
+    args = transformers.TrainingArguments(
+        out, num_train_epochs=1, per_device_train_batch_size=4, logging_steps=1, use_cpu=True, **settings
+    )
+    trainer = with_arm(transformers.Trainer, pipeline.open_arm("withdrawn", root), layout)(tiny_model("llama"), args)
+    trainer.train()
+    assert [line["loss"] for line in trainer.state.log_history[:4]] == pytest.approx(column(ours, "loss"), rel=1e-4)
+    assert cli(root, "verify", "--run", out, "--json").json["receipt"] == metadata(ours)["receipt"]

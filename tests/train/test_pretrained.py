@@ -123,4 +123,8 @@ def test_models_that_do_not_fit_are_refused(root, tmp_path):
     config = transformers.BloomConfig(vocab_size=320, hidden_size=16, n_layer=1, n_head=2, initializer_range=0.3)
     transformers.BloomForCausalLM(config).save_pretrained(tmp_path / "no-positions")
     assert "attend to the one before" in refusal(tmp_path / "no-positions", layout="packed", attention="eager")
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2, "num_hidden_layers": 2}
+    config = transformers.Lfm2Config(vocab_size=320, layer_types=["conv", "full_attention"], **sizes)
+    transformers.Lfm2ForCausalLM(config).save_pretrained(tmp_path / "convolves")
+    assert "layout=bucketed" in refusal(tmp_path / "convolves", layout="packed")
     assert not (tmp_path / "run").exists()

@@ -13,14 +13,14 @@ from tests.train.running import ENVIRONMENT, column, lines, metadata, train
 
 # Several runs in one launch, since starting the ranks is what takes time. Each ends as `pipeline train` would.
 RANK = """
-import json, os, signal, sys
+import json, os, resource, signal, sys
 from torch import distributed
 from pipeline.cli import run
 from pipeline.train.learner import Learner
 
 distributed.init_process_group("gloo")
 distributed.init_process_group = distributed.destroy_process_group = lambda *arguments: None
-*commands, interrupted = json.loads(sys.argv[1])
+*commands, interrupted, full = json.loads(sys.argv[1])
 for command in commands:
     assert run(command) == 0
 
@@ -28,6 +28,10 @@ if os.environ["RANK"] == "1":
     update = Learner.update
     Learner.update = lambda *arguments: (update(*arguments), signal.raise_signal(signal.SIGTERM))
 assert run(interrupted) == 143
+
+# Rank 0 finds no room for the weights, and the other hears of it.
+resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+assert run(full) == 2
 """
 
 
@@ -60,6 +64,7 @@ def test_two_ranks_train_as_one_does(root, tmp_path):
         command("packed", "main", "--stop-after", 6, "--set", "accumulation=2"),
         command("stream", "stream", "--steps", 9, "--stop-after", 3, "--set", "accumulation=2"),
         command("interrupted", "main"),
+        command("full", "main", "--steps", 1),
     ]
     (tmp_path / "rank.py").write_text(RANK)
     assert torchrun(tmp_path / "rank.py", json.dumps(commands)).count("Finished") == 1
