@@ -8,18 +8,29 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba import types
 from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 Pointer = Any
+# NumPy's casts, which kernels mix freely with plain numbers.
+int64: Any = np.int64
+uint32: Any = np.uint32
+uint64: Any = np.uint64
 
 
-def subroutine(function: F) -> F:
+def subroutine(function: F, *, inline: bool = False) -> F:
     """A function that only kernels call. It is compiled once, and again for each plain `int` constant that it is
     passed, so constants that travel are `np.int64`."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")(function))
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": inline, "error_model": "numpy"}
+    return cast(F, numba.njit(**options)(function))
+
+
+def merged_subroutine(function: F) -> F:
+    """One that LLVM puts into its caller whatever its size, which spares a hot call from copying its tuples."""
+    return subroutine(function, inline=True)
 
 
 def _borrowed(kind: Any) -> Any:
@@ -43,8 +54,9 @@ def borrow(typing_context: Any, owner: Any = None) -> Any:
     return _borrowed(owner)(owner), lambda context, builder, _, arguments: convert(context, builder, owner, *arguments)
 
 
-def _element(builder: Any, pointer: Any, index: Any, kind: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
+def _element(builder: Any, arguments: Any, kind: Any) -> Any:
+    """The address of `arguments[0][arguments[1]]`, as one of that kind."""
+    return builder.bitcast(builder.gep(arguments[0], [arguments[1]]), kind.as_pointer())
 
 
 @intrinsic
@@ -53,7 +65,7 @@ def read(typing_context: Any, pointer: Any, index: Any = None, dtype: Any = None
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = context.get_value_type(signature.return_type)
-        return builder.load(_element(builder, *arguments[:2], kind), align=1)
+        return builder.load(_element(builder, arguments, kind), align=1)
 
     return dtype.dtype(pointer, types.int64, dtype), generate
 
@@ -63,7 +75,7 @@ def write(typing_context: Any, pointer: Any, index: Any = None, value: Any = Non
     """The reverse of `read`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _element(builder, *arguments[:2], arguments[2].type), align=1)
+        builder.store(arguments[2], _element(builder, arguments, arguments[2].type), align=1)
 
     return types.void(pointer, types.int64, value), generate
 
@@ -73,7 +85,7 @@ def copy(typing_context: Any, target: Any, to: Any, source: Any, start: Any, siz
     """Copy `size` bytes from `source[start]` on to `target[to]` on. They may overlap."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        ends = [_element(builder, *arguments[at : at + 2], ir.IntType(8)) for at in (0, 2)]
+        ends = [_element(builder, arguments[at:], ir.IntType(8)) for at in (0, 2)]
         memmove = builder.module.declare_intrinsic("llvm.memmove", [ends[0].type, ends[1].type, ir.IntType(64)])
         builder.call(memmove, [*ends, arguments[4], ir.IntType(1)(0)])
 
@@ -85,7 +97,7 @@ def fetch(typing_context: Any, pointer: Any, index: Any = None) -> Any:
     """Start loading `pointer[index]` into the processor's cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, int32 = _element(builder, *arguments, ir.IntType(8)), ir.IntType(32)
+        address, int32 = _element(builder, arguments, ir.IntType(8)), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
         prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
         builder.call(prefetch, [address, int32(0), int32(3), int32(1)])
@@ -104,7 +116,7 @@ def between(typing_context: Any, text: Any, start: Any, low: Any, high: Any = No
             builder.shuffle_vector(builder.insert_element(vector(None), byte, zero), vector(None), everywhere)
             for byte in (arguments[2], builder.sub(arguments[3], arguments[2]))
         )
-        lanes = builder.load(_element(builder, *arguments[:2], vector), align=1)
+        lanes = builder.load(_element(builder, arguments, vector), align=1)
         return builder.bitcast(builder.icmp_unsigned("<=", builder.sub(lanes, least), span), ir.IntType(64))
 
     return types.uint64(text, types.int64, types.uint8, types.uint8), generate

@@ -248,6 +248,17 @@ def test_a_byte_without_a_token_is_left_out_as_by_the_library(tmp_path):
     assert_as_library(write(tmp_path, byte_level(), alphabet, [("=", "=")]), ["=\0=\x1c=", "\0", " \0 a"])
 
 
+def test_a_full_cache_gives_no_wrong_ids(tmp_path):
+    """More short words than the table holds, and more long ones than the log. With no merges, an id is a byte."""
+    encoder = load(write(tmp_path, byte_level(), [SPELL[byte] for byte in range(256)], []))
+    for count, length in ((1_200_000, 8), (60_000, 60)):
+        words = np.random.default_rng(0).integers(ord("a"), ord("z"), (count, length), np.uint8)
+        words[:, 0] = ord(" ")
+        text = np.concatenate([words, words[::-3]]).ravel()
+        ids, _ = encoder.encode(Spans(text, np.array([0]), np.array([len(text)])), wrap=False)
+        assert np.array_equal(ids, text)
+
+
 def test_ids_over_65535(tmp_path):
     alphabet = [*(f"w{number}" for number in range(65_300)), *SPELL.values()]
     texts = awkward(1, 100)

@@ -11,11 +11,11 @@ then the text, then the ids.
 from typing import NamedTuple
 
 import numpy as np
-from numpy import int64, uint64
 
-from stages.native.pointers import Pointer, copy, read, subroutine, write
+from stages.native.pointers import Pointer, copy, fetch, int64, read, subroutine, uint64, write
 
 LINE_BITS, INDEX_BITS, LOG_BYTES = 19, 18, 8 << 20
+OVERFLOWS = 1 << 15
 KEY_BYTES, ID_BYTES, LOGGED_BYTES = 15, 16, 96
 PHRASE, WORD = uint64(0), uint64(1 << 60)
 COUNT_SHIFT, WITHOUT_COUNT = uint64(61), uint64((1 << 61) - 1)
@@ -29,6 +29,7 @@ class Cache(NamedTuple):
     lines: np.ndarray  # uint64[1 << LINE_BITS, 8]
     log: np.ndarray  # uint8[LOG_BYTES], and room for the last record to run on
     latest: np.ndarray  # int64[1 << INDEX_BITS]: by hash, 16 more bits of it and the position of a record
+    overflowed: np.ndarray  # bool[OVERFLOWS]: by line, whether a short text may be in the log for its many ids
     logged: np.ndarray  # int64[1]: the position of the next record. It counts on where the log wraps
 
     @classmethod
@@ -36,11 +37,11 @@ class Cache(NamedTuple):
         words = np.zeros((8 << LINE_BITS) + 8, uint64)
         lines = words[-words.ctypes.data % 64 // 8 :][: 8 << LINE_BITS]
         log = np.empty(LOG_BYTES + 32 * LOGGED_BYTES, np.uint8)
-        return cls(lines, log, np.zeros(1 << INDEX_BITS, int64), np.array([2 * LOG_BYTES]))
+        return cls(lines, log, np.zeros(1 << INDEX_BITS, int64), np.zeros(OVERFLOWS, bool), np.array([2 * LOG_BYTES]))
 
 
 @subroutine
-def key_of(text: Pointer, at: int, size: int) -> tuple[uint64, uint64]:
+def key_of(text: Pointer, at: int, size: int) -> tuple[int, int]:
     """Of a phrase. Reads 16 bytes."""
     size = min(size, KEY_BYTES + 1)
     low = read(text, at, uint64) & MASKS[uint64(2 * size)]
@@ -48,12 +49,12 @@ def key_of(text: Pointer, at: int, size: int) -> tuple[uint64, uint64]:
 
 
 @subroutine
-def line_of(low: uint64, high: uint64) -> int:
+def line_of(low: int, high: int) -> int:
     return int64((low * MIX_LOW + high * MIX_HIGH) >> uint64(64 - LINE_BITS)) * 8
 
 
 @subroutine
-def recall_short(lines: Pointer, line: int, low: uint64, high: uint64, width: int, ids: Pointer, out: int) -> int:
+def recall_short(lines: Pointer, line: int, low: int, high: int, width: int, ids: Pointer, out: int) -> int:
     """Write the text's ids at `ids[out]`, and perhaps junk up to ID_BYTES. Gives their end: `out` if there are none."""
     if (lines[line] ^ low) | (lines[line + 1] & WITHOUT_COUNT ^ high):
         if (lines[line + 4] ^ low) | (lines[line + 5] & WITHOUT_COUNT ^ high):
@@ -66,7 +67,7 @@ def recall_short(lines: Pointer, line: int, low: uint64, high: uint64, width: in
 
 
 @subroutine
-def _hash(text: Pointer, at: int, size: int, kind: uint64) -> tuple[int, int]:
+def _hash(text: Pointer, at: int, size: int, kind: int) -> tuple[int, int]:
     """A slot of `latest`, and the bits that it holds above POSITION."""
     mixed = kind + uint64(size)
     for start in range(0, size, 8):
@@ -75,20 +76,34 @@ def _hash(text: Pointer, at: int, size: int, kind: uint64) -> tuple[int, int]:
 
 
 @subroutine
-def _mask(size: int) -> uint64:
+def _mask(size: int) -> int:
     return MASKS[uint64(2 * min(size, 8))]
 
 
 @subroutine
-def recall(cache: Cache, text: Pointer, at: int, size: int, kind: uint64, width: int, ids: Pointer, out: int) -> int:
+def _is_cached(text: Pointer, at: int, size: int) -> bool:
+    """Not a run of Han or kana, which seldom comes again."""
+    return size <= 6 or (size <= LOGGED_BYTES and not 0xE3 <= text[at + size - 3] <= 0xE9)
+
+
+@subroutine
+def fetch_long(cache: Cache, text: Pointer, at: int, size: int) -> None:
+    """Make a coming `recall` of a phrase quicker."""
+    if _is_cached(text, at, size):
+        fetch(cache.latest, _hash(text, at, size, PHRASE)[0])
+
+
+@subroutine
+def recall(cache: Cache, text: Pointer, at: int, size: int, kind: int, width: int, ids: Pointer, out: int) -> int:
     """As `recall_short`, for any `text[at:][:size]`."""
+    if not _is_cached(text, at, size):
+        return out
     if size <= KEY_BYTES:
         low, high = key_of(text, at, size)
-        after = recall_short(cache.lines, line_of(low, high | kind), low, high | kind, width, ids, out)
-        if after > out or size * width <= ID_BYTES:
+        line = line_of(low, high | kind)
+        after = recall_short(cache.lines, line, low, high | kind, width, ids, out)
+        if after > out or not cache.overflowed[line >> 3 & OVERFLOWS - 1]:
             return after
-    if size > LOGGED_BYTES:
-        return out
     slot, check = _hash(text, at, size, kind)
     position = cache.latest[slot] & POSITION
     if cache.latest[slot] & ~POSITION != check or position < cache.logged[0] - LOG_BYTES:
@@ -106,16 +121,19 @@ def recall(cache: Cache, text: Pointer, at: int, size: int, kind: uint64, width:
 
 @subroutine
 def remember(
-    cache: Cache, text: Pointer, at: int, size: int, kind: uint64, width: int, ids: Pointer, start: int, end: int
+    cache: Cache, text: Pointer, at: int, size: int, kind: int, width: int, ids: Pointer, start: int, end: int
 ) -> None:
     """Keep `ids[start:end]` for `text[at:][:size]`, if that is short enough."""
+    if not _is_cached(text, at, size):
+        return
+    low, high = key_of(text, at, size)
+    lines, line = cache.lines, line_of(low, high | kind)
     if size <= KEY_BYTES and 0 < end - start <= ID_BYTES:
-        low, high = key_of(text, at, size)
-        lines, line = cache.lines, line_of(low, high | kind)
         copy(lines, line + 4, lines, line, 32)
         lines[line], lines[line + 1] = low, high | kind | uint64((end - start >> (width >> 1)) - 1) << COUNT_SHIFT
         copy(lines, line + 2, ids, start, ID_BYTES)
-    elif size <= LOGGED_BYTES:
+    else:
+        cache.overflowed[line >> 3 & OVERFLOWS - 1] |= size <= KEY_BYTES
         slot, check = _hash(text, at, size, kind)
         cache.latest[slot], record = check | cache.logged[0], cache.logged[0] & LOG_BYTES - 1
         write(cache.log, record, kind | uint64(size << 16 | end - start))

@@ -1,8 +1,6 @@
 """UTF-8, inside kernels. All text is known to be valid."""
 
-from numpy import int64
-
-from stages.native.pointers import Pointer, subroutine
+from stages.native.pointers import Pointer, int64, subroutine
 
 SPACE = 0x20
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import repeat
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -91,13 +92,13 @@ def from_json(definition: Definition) -> Model:
     return Model(rules, pieces, ranks, byte_ids, added, bool(model.get("ignore_merges")))
 
 
-def _merge_halves(merges: list[str] | list[list[str]]) -> tuple[list[str], list[str]]:
+def _merge_halves(merges: list[Any]) -> tuple[list[str], list[str]]:
     if merges and isinstance(merges[0], str):
-        halves = " ".join(merges).split(" ")  # type: ignore[arg-type]
+        halves = " ".join(merges).split(" ")
         if len(halves) != 2 * len(merges):
             raise NotCoveredError("its merges are not all pairs")
         return halves[::2], halves[1::2]
-    return [left for left, _ in merges], [right for _, right in merges]  # type: ignore[misc]
+    return [left for left, _ in merges], [right for _, right in merges]
 
 
 def _lengths(texts: list[str]) -> np.ndarray:

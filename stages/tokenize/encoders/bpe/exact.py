@@ -1,9 +1,7 @@
 """Any text to its ids, by the steps of `tokenizers`: find the added tokens that are matched in raw text, normalize what
 lies between them, find the other added tokens in that, split the rest into words, and merge each word."""
 
-from numpy import int64
-
-from stages.native.pointers import Pointer, copy, subroutine
+from stages.native.pointers import Pointer, between, copy, int64, lowest_bit, merged_subroutine, subroutine
 from stages.tokenize.encoders.bpe.cache import KEY_BYTES, WORD, recall, remember
 from stages.tokenize.encoders.bpe.characters import SPACE, before, decode
 from stages.tokenize.encoders.bpe.merges import (
@@ -75,14 +73,16 @@ def encode_exactly(
 def _find_added(tables: Tables, root: int, text: Pointer, at: int, end: int) -> tuple[int, int, int, bool]:
     """The first, and there the longest, added token with its start and end, or NONE and `end` twice. Last comes
     whether one could reach `end` or go beyond it."""
-    reaches_end, row = False, (root - RAW_ADDED) * 257
-    if tables.starts_added[row + 256]:
-        for start in range(at, end):
-            if tables.starts_added[row + text[start]]:
-                token, stop, node = longest(tables.merges, root, text, start, end)
-                reaches_end |= node != NONE
-                if token != NONE:
-                    return token, start, stop, reaches_end
+    reaches_end, row = False, (root - RAW_ADDED) * 258
+    least, most = tables.starts_added[row + 256], tables.starts_added[row + 257]
+    while at < end and least <= most:
+        skipped = lowest_bit(between(text, at, least, most)) if at + 64 <= end else 0
+        if not skipped and tables.starts_added[row + text[at]]:
+            token, stop, node = longest(tables.merges, root, text, at, end)
+            reaches_end |= node != NONE
+            if token != NONE:
+                return token, at, stop, reaches_end
+        at += max(skipped, 1)
     return NONE, end, end, reaches_end
 
 
@@ -107,12 +107,11 @@ def _normalize(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: in
     return out
 
 
-@subroutine
+@merged_subroutine
 def _encode_word(tables: Tables, scratch: Scratch, at: int, end: int, cached: bool, ids: Pointer, out: int) -> int:
     merges, text = tables.merges, scratch.normalized
     if end - at == 1 and merges.atoms_are_bytes and merges.byte_ids[text[at]] != NONE:
         return put(merges, ids, out, int64(merges.byte_ids[text[at]]))
-    cached &= end - at <= KEY_BYTES or not 0xE3 <= text[end - 3] <= 0xE9  # a long run of Han seldom comes again
     after = recall(scratch.cache, text, at, end - at, WORD, merges.width, ids, out) if cached else out
     if after > out:
         return after
@@ -141,12 +140,12 @@ def _has_unknown_byte(byte_ids: Pointer, text: Pointer, at: int, end: int) -> bo
     return signs < 0
 
 
-@subroutine
+@merged_subroutine
 def _merge_fragments(tables: Tables, scratch: Scratch, text: Pointer, at: int, end: int, ids: Pointer, out: int) -> int:
     """In a script that the vocabulary hardly knows, a long word falls apart into *fragments* that no merge crosses.
     Most are one character, whose three ids or fewer are kept, each plus one, in an int64."""
     merges = tables.merges
-    if end - at <= KEY_BYTES:
+    if end - at <= KEY_BYTES and text[end - 1] < 0x80:
         return merge(merges, scratch.workspace, text, at, end, ids, out)
     while at < end:
         point, second = decode(text, at)

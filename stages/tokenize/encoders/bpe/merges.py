@@ -10,10 +10,9 @@ An *atom* is what merging starts from: a byte, or in a model with byte fallback 
 from typing import NamedTuple
 
 import numpy as np
-from numpy import int64, uint32, uint64
 
 from stages.native.jit import kernel
-from stages.native.pointers import Pointer, borrow, copy, fetch, read, subroutine, write
+from stages.native.pointers import Pointer, borrow, copy, fetch, int64, read, subroutine, uint32, uint64, write
 from stages.tokenize.encoders.bpe.characters import decode
 
 BITS = 21  # of a token's id
@@ -60,13 +59,13 @@ class Workspace(NamedTuple):
 
 
 @subroutine
-def _extend(prefix: uint64, byte: int) -> uint64:
+def _extend(prefix: int, byte: int) -> int:
     """The hash of a text, from that of all but its last byte."""
     return (prefix + uint64(byte + 1)) * MIX
 
 
 @subroutine
-def _edge_slot(merges: Merges, prefix: uint64, node: int, byte: int) -> int:
+def _edge_slot(merges: Merges, prefix: int, node: int, byte: int) -> int:
     """Where that edge is, or else the empty slot where it would be. The search starts by the hash of the whole path,
     so that a path's slots can be fetched before any of them is read."""
     key, slot = (node << 8 | byte) + 1, int64(prefix >> uint64(64 - merges.edge_bits))
@@ -84,17 +83,17 @@ def _fetch_path(merges: Merges, text: Pointer, at: int, end: int) -> None:
 
 
 @subroutine
-def _pair_key(left: int, right: int) -> uint64:
+def _pair_key(left: int, right: int) -> int:
     return uint64(left + 1 << BITS | right)
 
 
 @subroutine
-def _pair_bit(merges: Merges, key: uint64) -> int:
+def _pair_bit(merges: Merges, key: int) -> int:
     return int64(key * MIX >> uint64(62 - merges.pair_bits))
 
 
 @subroutine
-def _pair_slot(merges: Merges, key: uint64) -> int:
+def _pair_slot(merges: Merges, key: int) -> int:
     slot = _pair_bit(merges, key) >> 2
     while merges.pairs[slot] >> uint64(RANK_BITS) != key and merges.pairs[slot]:
         slot = slot + 1 & (1 << merges.pair_bits) - 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stages.native import unicode
-from stages.native.pointers import Pointer, copy, subroutine
+from stages.native.pointers import Pointer, copy, int64, subroutine
 from stages.tokenize.encoders.bpe.characters import append, decode
 
 GROWTH = 3  # text grows at most so many times, decomposed or composed
@@ -18,9 +18,9 @@ LEAD_COUNT, VOWEL_COUNT, TAIL_COUNT = 19, 21, 28
 
 class Nfc(NamedTuple):
     combining: np.ndarray  # uint8[CODE_POINTS]
-    keys: np.ndarray  # int64[count], ascending: a code point that decomposes, or `first << 21 | second` that compose
-    values: np.ndarray  # int64[count]: the two parts, as `first << 21 | second` or `first << 21`; or the composite
-    count: int
+    keys: np.ndarray  # int64[size], ascending: a code point that decomposes, or `first << 21 | second` that compose
+    values: np.ndarray  # int64[size]: the two parts, as `first << 21 | second` or `first << 21`; or the composite
+    size: int
 
 
 NO_NFC = Nfc(np.empty(0, np.uint8), np.empty(0, np.int64), np.empty(0, np.int64), 0)
@@ -61,7 +61,7 @@ def normalize(nfc: Nfc, text: Pointer, at: int, end: int, spare: Pointer, target
             continue
         copy(target, out, text, copied, stable - copied)
         out += stable - copied
-        size, copied = at - at, stable
+        size, copied = int64(0), stable
         while copied < end:
             point, after = decode(text, copied)
             if copied > at and not nfc.combining[point]:
@@ -75,7 +75,7 @@ def normalize(nfc: Nfc, text: Pointer, at: int, end: int, spare: Pointer, target
 
 @subroutine
 def _find(nfc: Nfc, key: int) -> int:
-    low, count = 0, nfc.count
+    low, count = 0, nfc.size
     while count > 1:
         half = count >> 1
         low += half if nfc.keys[low + half] <= key else 0
@@ -85,7 +85,7 @@ def _find(nfc: Nfc, key: int) -> int:
 
 @subroutine
 def _decompose(nfc: Nfc, point: int, target: Pointer, out: int) -> int:
-    waiting = np.int64(0)  # up to three code points, the next one lowest
+    waiting = int64(0)  # up to three code points, the next one lowest
     while True:
         parts = _find(nfc, point)
         if parts:
@@ -112,7 +112,7 @@ def _composite(nfc: Nfc, first: int, second: int) -> int:
 @subroutine
 def _compose(nfc: Nfc, text: Pointer, end: int, target: Pointer, out: int) -> int:
     """Take each starter with the marks after it. A pass for each combining class among them sorts them stably."""
-    at, starter = np.int64(0), np.int64(-1)
+    at, starter = int64(0), int64(-1)
     while at < end:
         point, after = decode(text, at)
         if nfc.combining[point] in (0, UNSTABLE):
@@ -143,5 +143,5 @@ def _compose(nfc: Nfc, text: Pointer, end: int, target: Pointer, out: int) -> in
         if size or at == end:
             stop = append(target, out, starter) if starter >= 0 else out
             copy(target, stop, target, out + 4, size)
-            out, starter = stop + size, np.int64(-1)
+            out, starter = stop + size, int64(-1)
     return out

@@ -9,12 +9,31 @@ together.
 """
 
 import numpy as np
-from numpy import int64, uint64
 
 from stages.native.jit import kernel
-from stages.native.pointers import Pointer, between, borrow, copy, count_bits, fetch, lowest_bit, subroutine
+from stages.native.pointers import (
+    Pointer,
+    between,
+    borrow,
+    copy,
+    count_bits,
+    fetch,
+    int64,
+    lowest_bit,
+    subroutine,
+    uint64,
+)
 from stages.native.spans import Spans, read_only
-from stages.tokenize.encoders.bpe.cache import PHRASE, key_of, line_of, recall, recall_short, remember
+from stages.tokenize.encoders.bpe.cache import (
+    KEY_BYTES,
+    PHRASE,
+    fetch_long,
+    key_of,
+    line_of,
+    recall,
+    recall_short,
+    remember,
+)
 from stages.tokenize.encoders.bpe.characters import SPACE
 from stages.tokenize.encoders.bpe.exact import encode_exactly
 from stages.tokenize.encoders.bpe.merges import NONE, put
@@ -65,7 +84,10 @@ def _encode(
         while at < end:
             base, count = at, _cut_block(tables, scratch, data, at, end)
             for index in range(count):
-                low, high = key_of(block, int64(cuts[index]), int64(cuts[index + 1] - cuts[index]))
+                start, size = int64(cuts[index]), int64(cuts[index + 1] - cuts[index])
+                if size > KEY_BYTES:
+                    fetch_long(cache, block, start, size)
+                low, high = key_of(block, start, size)
                 line = line_of(low, high)
                 fetch(cache.lines, line)
                 keys[3 * index], keys[3 * index + 1], keys[3 * index + 2] = low, high, line
@@ -136,7 +158,7 @@ def _cut_block(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: in
 
 
 @subroutine
-def _shifted(before: uint64, bits: uint64) -> tuple[uint64, uint64]:
+def _shifted(before: int, bits: int) -> tuple[int, int]:
     """For each byte the bit of the byte before it, and `bits` again."""
     return bits << ONE | before >> TOP, bits
 

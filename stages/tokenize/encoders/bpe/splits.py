@@ -4,13 +4,13 @@ from functools import cache
 
 import numpy as np
 
-from stages.native.pointers import Pointer, subroutine
+from stages.native.pointers import Pointer, int64, merged_subroutine, subroutine
 from stages.native.unicode import table
 from stages.tokenize.encoders.bpe.characters import SPACE, before, decode
 from stages.tokenize.encoders.bpe.rules import AT_SPACES, CL100K, GPT2, O200K, WHOLE, Rules
 
 # A character's class is a set of these. OTHER is what is no letter, number or white space.
-LETTER, NUMBER, WHITE, OTHER, NEWLINE, UPPER, LOWER, LONE_DIGIT = (np.int64(1 << bit) for bit in range(8))
+LETTER, NUMBER, WHITE, OTHER, NEWLINE, UPPER, LOWER, LONE_DIGIT = (int64(1 << bit) for bit in range(8))
 APOSTROPHE, SLASH, CR, LF = b"'/\r\n"
 D, E, L, M, R, S, T, V = b"delmrstv"
 
@@ -46,7 +46,7 @@ def skip(classes: Pointer, text: Pointer, at: int, end: int, wanted: int) -> int
     return at
 
 
-@subroutine
+@merged_subroutine
 def word_end(rules: Rules, classes: Pointer, text: Pointer, at: int, end: int) -> int:
     """Of the word that starts at `at`, in a text that stops at `end`."""
     if rules.split == WHOLE:
@@ -58,8 +58,8 @@ def word_end(rules: Rules, classes: Pointer, text: Pointer, at: int, end: int) -
         return at
 
     first, second_at = decode(text, at)
-    kind = np.int64(classes[first])
-    second = np.int64(classes[decode(text, second_at)[0]] if second_at < end else 0)
+    kind = int64(classes[first])
+    second = int64(classes[decode(text, second_at)[0]] if second_at < end else 0)
     if first == APOSTROPHE and rules.split != O200K:
         stop = _contraction_end(text, at, end, rules.split == CL100K)
         if stop > at:
@@ -106,7 +106,7 @@ def word_end(rules: Rules, classes: Pointer, text: Pointer, at: int, end: int) -
 @subroutine
 def _cased_word_end(classes: Pointer, text: Pointer, at: int, end: int) -> int:
     """`UPPER* LOWER+`, or else `UPPER+`. Caseless letters and marks are both."""
-    after_lower = at - at
+    after_lower = int64(0)
     while at < end:
         point, after = decode(text, at)
         if not classes[point] & UPPER:

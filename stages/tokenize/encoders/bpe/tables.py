@@ -36,7 +36,8 @@ class Tables(NamedTuple):
     merges: Merges
     nfc: Nfc
     classes: np.ndarray  # uint8[CODE_POINTS]
-    starts_added: np.ndarray  # bool[2, 257]: whether a raw, or a normalized, added token starts with a byte; with any
+    # uint8[2, 258]: whether a raw, or a normalized, added token starts with a byte; then the range of such bytes
+    starts_added: np.ndarray
     strips: np.ndarray  # uint8[tokens]: which sides of an added token swallow white space
     sticky: np.ndarray  # bool[256]: whether a token may span a cut after this byte
     is_cut: np.ndarray  # bool[256, 256]: whether there is a cut between two bytes
@@ -75,11 +76,14 @@ class Scratch(NamedTuple):
 def build_tables(model: Model, dtype: np.dtype, unicode: Unicode) -> Tables:
     rules = model.rules
     merges = _merges(model, dtype)
-    starts_added = np.zeros((2, 257), bool)
+    starts_added = np.zeros((2, 258), np.uint8)
     strips = np.zeros(max((token.id for token in model.added), default=0) + 1, np.uint8)
     for token in model.added:
-        starts_added[int(token.normalized), [token.text.encode()[0], 256]] = True
+        starts_added[int(token.normalized), token.text.encode()[0]] = 1
         strips[token.id] = STRIPS_LEFT * token.strips_left | STRIPS_RIGHT * token.strips_right
+    for row in starts_added:
+        firsts = np.flatnonzero(row)
+        row[256:] = firsts.min(initial=255), firsts.max(initial=0)
 
     # Without a split, a cut holds only where no merge crosses it.
     crossed = merges.crossed & (rules.split == WHOLE)
@@ -161,7 +165,7 @@ def _spell(model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray
     lengths = np.fromiter(map(len, model.pieces), np.int64, len(model.pieces))
     bounds = np.append(0, np.cumsum(lengths))
     if model.rules.meta_space:
-        text = np.frombuffer(joined.replace(META_SPACE, " ").encode(), np.uint8)
+        text: np.ndarray = np.frombuffer(joined.replace(META_SPACE, " ").encode(), np.uint8)
         character = np.cumsum(text & 0xC0 != 0x80) - 1  # that each byte belongs to
         foreign, ranks = points == ord(" "), model.ranks[character]
         starts = np.searchsorted(character, bounds)
