@@ -81,8 +81,13 @@ def planted(bench: Bench, source: str, size: float) -> Path:
         foreign = (text[::-1] for text in stream if len(text) > 500)
         items = [text[100:400] for text in (*(texts[at] for at in hosts), *itertools.islice(foreign, 9 * len(hosts)))]
         (folder / "eval").mkdir()
-        rows = ({"question": item, "eval_key": "bench", "eval_instance_index": at} for at, item in enumerate(items))
-        (folder / "eval/items.jsonl").write_text("".join(json.dumps(row | {"split": "test"}) + "\n" for row in rows))
+        keys = (
+            {"eval_key": "a", "split": "test", "eval_instance_index": at, "doc_id": at + 1} for at in itertools.count()
+        )
+        lines = (
+            json.dumps({"question": item} | for_decon) + "\n" for item, for_decon in zip(items, keys, strict=False)
+        )
+        (folder / "eval/items.jsonl").write_text("".join(lines))
         truth = {"bytes": sum(len(text.encode()) for text in texts), "pairs": pairs, "hosts": hosts}
         (folder / "truth.json").write_text(json.dumps(truth))
 

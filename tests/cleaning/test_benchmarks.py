@@ -54,6 +54,13 @@ def test_a_question_with_another_answer_is_a_hit(tmp_path, item):
     assert row["match"] == {"source": None, "file": "eval.jsonl", "record": 0, "id": "q"}
 
 
+def test_fields_name_the_question_and_the_answer(tmp_path):
+    keys = 'decontaminate = [{ files = ["eval.jsonl"], fields = { prompt = "q", response = "a" } }]'
+    item = {"q": prose(0, 20), "a": prose(1, 90)}
+    build(tmp_path, keys, [item["q"], item["a"], prose(2)], files={"eval.jsonl": [item]})
+    assert list(removed(tmp_path)) == ["d0", "d1"]
+
+
 def test_benchmarks_have_their_own_formats_and_are_pinned(tmp_path):
     (tmp_path / "a.csv").write_text(f"1;{prose(0, 12)}\n2;Yes\n")
     (tmp_path / "b.txt").write_text(f"{prose(5, 12)}\n{prose(1, 12)}\n")

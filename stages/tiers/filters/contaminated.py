@@ -22,7 +22,7 @@ from stages.tiers.text.reading import read_texts, stored_texts
 from stages.tiers.text.words import words_of
 from stages.tokenize.readers.files import Part, cut, describe
 from stages.tokenize.readers.records import Example, Tally
-from stages.tokenize.readers.settings import resolve
+from stages.tokenize.readers.settings import Fields, resolve
 from stages.tokenize.scheduling import FileJob
 
 _EXCERPT_CHARACTERS = 300
@@ -36,10 +36,11 @@ def _wordings(example: Example) -> list[str]:
 
 
 def _read_items(number: int, listed: Readable, scratch: Scratch) -> Iterator[tuple[Item, list[str]]]:
-    """Each with its wordings. Without a `unit`, the file's own shape decides how it is read."""
+    """Each with its wordings. Instructions and dialogues are read as examples, whatever the `unit`."""
     job = FileJob(*listed, len).local(scratch.folder)
     file, settings = job.file, job.settings
-    if settings.unit == "document" and describe(file.path, file.name, settings).shape in ("dialogue", "instruction"):
+    shape = "instruction" if settings.fields != Fields() else describe(file.path, file.name, settings).shape
+    if shape in ("dialogue", "instruction"):
         settings = resolve(msgspec.structs.replace(settings, unit="example"), file.name)
     first_record = 0
     for part in cut(file.path, file.name, settings):
