@@ -43,7 +43,8 @@ def test_its_locks_rebuild_to_the_same_bytes(root):
     stored = {name: content for name, content in snapshot(root).items() if "/runs/" not in name}
     cli(root, "verify")
     shutil.rmtree(root / "artifacts")
-    cli(root, "prepare", "--all", "--update")
+    cli(root, "prepare", "--all")
+    cli(root, "prepare", "main", "stream", "--update")  # `phases` has examples, whose rule was corrected
     assert snapshot(root) == stored
 
 

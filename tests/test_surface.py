@@ -30,6 +30,7 @@ COMMANDS = {
     "push": "--repair --workers",
     "pull": "--workers",
     "clean": "--dry-run",
+    "schema": "",
     "tokenizer train": "--vocab-size --source",
     "tokenizer add": "--eos",
 }

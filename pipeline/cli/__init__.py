@@ -23,12 +23,14 @@ from pipeline.cli import (
     push,
     removed,
     report,
+    schema,
     show,
     status,
     tokenizer,
     train,
     verify,
 )
+from pipeline.cli.examples import epilog
 from pipeline.cli.options import Root, global_root
 from pipeline.cli.output import print_error, print_json
 from pipeline.cli.streams import Guarded, StreamError
@@ -61,8 +63,9 @@ for command in (
     push.push,
     pull.pull,
     clean.clean,
+    schema.schema,
 ):
-    app.command(short_help=command.__doc__)(command)
+    app.command(short_help=command.__doc__, epilog=epilog(command.__name__))(command)
 app.add_typer(tokenizer.app, name="tokenizer")
 
 

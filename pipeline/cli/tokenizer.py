@@ -2,6 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pipeline.cli.examples import epilog
 from pipeline.cli.options import AsJson, Root, open_project
 from pipeline.cli.output import print_json, say
 from pipeline.cli.progress import Display
@@ -14,7 +15,7 @@ app = typer.Typer(help="Train a tokenizer, or copy one from the hub.", no_args_i
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Its name in the recipe.")]
 
 
-@app.command()
+@app.command(epilog=epilog("tokenizer train"))
 def train(
     name: Name,
     vocab_size: Annotated[int, typer.Option(min=1, max=1 << 20, metavar="N", help="Pieces in all.")] = 12288,
@@ -31,7 +32,7 @@ def train(
     _render(train_tokenizer(open_project(root), name, vocab_size, sources or (), Display()), as_json)
 
 
-@app.command()
+@app.command(epilog=epilog("tokenizer add"))
 def add(
     name: Name,
     hub_id: Annotated[str, typer.Argument(metavar="HUB_ID", help="A model, such as openai-community/gpt2.")],

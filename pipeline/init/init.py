@@ -3,6 +3,7 @@
 Everything is worked out first and written last, so a failure leaves nothing behind.
 """
 
+import os
 import tempfile
 import tomllib
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from pipeline.init.request import Request
 from pipeline.init.sample import sample_files
 from pipeline.observer import Observer
 from pipeline.project.folder import RECIPE
+from pipeline.recipe.json_schema import SCHEMA_FILE, recipe_schema
 
 _WAY_OUT = "Give `init` another folder, or move that file away."
 
@@ -45,6 +47,8 @@ def init(request: Request, ask: Ask | None, observer: Observer) -> NewProject:
 
         with tempfile.TemporaryDirectory() as scratch:
             files = own_project(request, ask, Path(scratch), observer)
+    if not os.path.lexists(root / SCHEMA_FILE):
+        files[SCHEMA_FILE] = recipe_schema()
     for_git, warnings = git_files(root)
     files = for_git | files
     write_new(root, files, _WAY_OUT)

@@ -103,7 +103,10 @@ def _plan_stream(mix: Mix, tokenizers: Sequence[NewTokenizer], observer: Observe
 def _recipe(
     root: Path, drafts: Sequence[SourceDraft], tokenizers: Sequence[NewTokenizer], plan: ArmTables, tiny: bool
 ) -> str:
-    blocks = [f"# Written by `pipeline init`. Paths start at the folder that holds manifests/.\nformat = {FORMAT}\n"]
+    head = (
+        "#:schema ./recipe.schema.json\n# Written by `pipeline init`. Paths start at the folder that holds manifests/."
+    )
+    blocks = [f"{head}\nformat = {FORMAT}\n"]
     blocks += [table("tokenizers", new.name, values=new.settings, above=new.comment) for new in tokenizers]
     for draft in drafts:
         values = {key: value for key, value in draft.values.items() if key not in LICENCE_KEYS} | draft.source.licence

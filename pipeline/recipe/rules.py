@@ -25,7 +25,9 @@ def check_licence(name: str, source: Source) -> None:
     if source.license.strip().casefold() in _REFUSED_LICENCES:
         raise InputError(
             f'Source `{name}` has `license = "{source.license}"`, so it is refused.\n'
-            "Declare the licence under which you may train on it, or take it out of the arm."
+            "Declare the licence under which you may train on it, or take it out of the arm.\n"
+            'For data that your organisation owns, say so: `license = "LicenseRef-internal"`, with `license_url` '
+            'naming the policy or contract that allows training, and `redistribution = "not allowed"`.'
         )
 
 

@@ -45,7 +45,7 @@ def _source_meaning(table: Table) -> Table:
     # A template prints 1 and 1.0 differently.
     table["template_args"] = {name: json.dumps(value, sort_keys=True) for name, value in source.template_args.items()}
     overflow = msgspec.structs.replace(source, overflow=None).overflow_rule
-    implied = {"overflow": overflow, "labels": {}, "validation": 0}
+    implied: dict[str, Any] = {"overflow": overflow, "labels": {}, "validation": 0}
     return {key: value for key, value in table.items() if value != implied.get(key)}
 
 

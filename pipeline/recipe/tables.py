@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
+from pipeline.recipe.hints import key_hint
 from stages.errors import InputError, nearest
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -43,7 +44,7 @@ def _explain(error: str, kind: type[msgspec.Struct], table: str) -> str:
         keys = [
             field.encode_name for found in expected if isinstance(found, inspect.StructType) for field in found.fields
         ]
-        return f"Unknown key `{unknown[1]}`{inside}. {nearest(unknown[1], keys)}"
+        return f"Unknown key `{unknown[1]}`{inside}. {key_hint(unknown[1], keys)}"
     if missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
         return f"The key `{missing[1]}` is missing{inside}. Add it."
     if invalid := re.fullmatch(r"Invalid enum value (.*)", cause, re.DOTALL):

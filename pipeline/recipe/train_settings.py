@@ -15,36 +15,46 @@ Positive = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e38)]  # finite in float32
 
 
+def _is(description: str) -> Meta:
+    """For `train --help` and the JSON Schema."""
+    return Meta(description=description)
+
+
 class TrainSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    preset: Literal["standard", "tiny"] = "standard"
+    preset: Annotated[Literal["standard", "tiny"], _is("or tiny, whose defaults suit a laptop")] = "standard"
 
-    width: Positive = 384
-    heads: Positive = 6
-    feed_forward: Positive = 960
-    layers: Positive | None = None  # by the vocabulary
-    model: Annotated[str, Meta(min_length=1)] | None = None  # a Hugging Face model, in place of the four above
-    seed: Count | None = None  # the arm's
+    width: Annotated[Positive, _is("of the built-in model")] = 384
+    heads: Annotated[Positive, _is("of its attention")] = 6
+    feed_forward: Annotated[Positive, _is("its hidden width")] = 960
+    layers: Annotated[Positive | None, _is("9, or 10 for a vocabulary up to 8,192")] = None
+    model: Annotated[
+        Annotated[str, Meta(min_length=1)] | None, _is("a Hugging Face model, in place of the built-in one")
+    ] = None
+    seed: Annotated[Count | None, _is("of the first weights; else the arm's")] = None
 
-    steps: Positive | None = None  # the whole arm
-    batch_size: Positive = 512
-    accumulation: Positive = 1
-    layout: Literal["padded", "bucketed", "packed"] = "padded"
+    steps: Annotated[Positive | None, _is("else the whole arm")] = None
+    batch_size: Annotated[Positive, _is("rows in a step, over all ranks")] = 512
+    accumulation: Annotated[Positive, _is("micro-batches on each rank; saves memory")] = 1
+    layout: Annotated[Literal["padded", "bucketed", "packed"], _is("or bucketed, or packed")] = "padded"
 
-    schedule: Literal["cosine", "wsd"] = "cosine"
-    learning_rate: Amount = 6e-4
-    final_learning_rate: Amount | None = None  # a tenth of the peak
-    warmup_steps: Count = 1000
-    decay_steps: Count | None = None  # of `wsd`: a tenth of the steps
-    weight_decay: Amount = 0.1
-    clip: Amount = 1.0  # 0 for none
+    schedule: Annotated[Literal["cosine", "wsd"], _is("or wsd")] = "cosine"
+    learning_rate: Annotated[Amount, _is("the peak")] = 6e-4
+    final_learning_rate: Annotated[Amount | None, _is("else a tenth of the peak")] = None
+    warmup_steps: Annotated[Count, _is("linear")] = 1000
+    decay_steps: Annotated[Count | None, _is("of wsd; else a tenth of the steps")] = None
+    weight_decay: Annotated[Amount, _is("on matrices")] = 0.1
+    clip: Annotated[Amount, _is("the largest gradient norm; 0 for none")] = 1.0
 
-    milestones: Positive = 20
-    eval_rows: Count = 0  # 0 for all
-    keep_checkpoints: Positive = 2
+    milestones: Annotated[Positive, _is("evaluations with a checkpoint; fewer in a short run")] = 20
+    eval_rows: Annotated[Count, _is("the most rows scored of each set; 0 for all")] = 0
+    keep_checkpoints: Annotated[Positive, _is("the newest so many stay")] = 2
 
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    compile: bool = False
-    attention: Literal["sdpa", "eager", "flash_attention_2", "flex_attention"] = "sdpa"
+    device: Annotated[Literal["auto", "cpu", "cuda"], _is("or cpu, or cuda")] = "auto"
+    compile: Annotated[bool, _is("torch.compile")] = False
+    attention: Annotated[
+        Literal["sdpa", "eager", "flash_attention_2", "flex_attention"],
+        _is("or eager, flash_attention_2, flex_attention"),
+    ] = "sdpa"
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -62,6 +72,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
+_STEPS_PER_MILESTONE = 10  # at least, or a short trial would mostly evaluate
 # A rate that suits random weights would wreck trained ones.
 FINE_TUNING = {"batch_size": 32, "learning_rate": 5e-5, "warmup_steps": 10}
 
@@ -91,6 +102,9 @@ def with_preset(values: dict[str, Any]) -> TrainSettings:
     settings = settings_from(
         PRESETS[given.preset] | (FINE_TUNING if given.model else {}) | values, TrainSettings, "train"
     )
+    if settings.steps and "milestones" not in values:
+        most = max(1, settings.steps // _STEPS_PER_MILESTONE)
+        settings = msgspec.structs.replace(settings, milestones=min(settings.milestones, most))
     if not settings.model and settings.width % settings.heads:
         raise InputError(
             f"A `width` of {settings.width} cannot be split among {settings.heads} `heads`.\n"

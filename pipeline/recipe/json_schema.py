@@ -1,0 +1,55 @@
+"""The recipe's JSON Schema, made from the types that read it, so that editors complete and check its keys."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from pipeline.recipe.schema import ArmSettings, Source, TokenizerSettings
+from pipeline.recipe.sweeps import ArmTable
+from pipeline.recipe.train_settings import TrainSettings
+from stages.store.pins import FORMAT
+
+SCHEMA_FILE = "manifests/recipe.schema.json"
+
+
+def _as_in_toml(schema: Any) -> Any:
+    """TOML has no null and writes decimals as numbers. Docstrings of types are for maintainers."""
+    if isinstance(schema, list):
+        return [_as_in_toml(item) for item in schema if item != {"type": "null"}]
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("format") == "decimal":
+        return {"type": "number"}
+    hidden = ("title", "description") if "title" in schema else ()
+    return {key: _as_in_toml(value) for key, value in schema.items() if value is not None and key not in hidden}
+
+
+def recipe_schema() -> bytes:
+    references, types = msgspec.json.schema_components(
+        [TokenizerSettings, Source, ArmSettings, ArmTable, TrainSettings], ref_template="#/definitions/{name}"
+    )
+    tokenizer, source, defaults, arm, train = references
+    for name in (ArmSettings.__name__, ArmTable.__name__):
+        types[name]["required"] = []  # any key may be inherited
+        types[name]["properties"]["train"] = train
+
+    def by_name(table: dict[str, Any]) -> dict[str, Any]:
+        return {"type": "object", "additionalProperties": table}
+
+    schema = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "type": "object",
+        "required": ["format"],
+        "additionalProperties": False,
+        "properties": {
+            "format": {"const": FORMAT},
+            "tokenizers": by_name(tokenizer),
+            "sources": by_name(source),
+            "defaults": defaults,
+            "arms": by_name(arm),
+            "train": train,
+        },
+        "definitions": types,
+    }
+    return json.dumps(_as_in_toml(schema), sort_keys=True).encode() + b"\n"
