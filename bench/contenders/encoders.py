@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,8 @@ def load(path: str) -> Callable[[list[str]], list[np.ndarray]]:
 
     tokenizers.set_max_threads(1)
     compiled = tokenizers.Tokenizer.from_file(path).compile()
-    return lambda texts: [np.from_dlpack(encoding.ids_dlpack) for encoding in compiled.encode_batch(texts)]
+    encode = partial(compiled.encode_batch, encode_special_tokens=True)  # as plain text, like ours
+    return lambda texts: [np.from_dlpack(encoding.ids_dlpack) for encoding in encode(texts)]
 
 
 def dtype_of(path: str) -> str:
