@@ -78,8 +78,9 @@ BYTE_LEVEL = {
     "olmo2": split(LLAMA_3, "Removed", True),
     "qwen": split(LLAMA_3.replace("{1,3}", "")) | NFC,
     "o200k": split(O200K),
-    **{f"pattern {number}": split(pattern) for number, pattern in enumerate(PATTERNS)},
 }
+_NAMED = (LLAMA_3, LLAMA_3.replace("{1,3}", ""), O200K)
+BYTE_LEVEL |= {f"pattern {number}": split(pattern) for number, pattern in enumerate(PATTERNS) if pattern not in _NAMED}
 BYTE_FALLBACK = {
     "llama2": {"normalizer": {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, REPLACE]}},
     "mistral": metaspace("first", False),
