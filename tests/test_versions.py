@@ -1,6 +1,7 @@
 """What `.ci/matrix` runs under each set of versions, beside the sample and the golden project."""
 
 import hashlib
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -8,40 +9,10 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from tests.encoders.made import write_byte_level, write_metaspace
-from tests.projects import LICENCE, cli, dialogues, web_records, write_jsonl
+from tests.projects import cli, dialogues, web_records, write_jsonl
 
 ROOT = Path(__file__).parents[1]
-
-RECIPE = f"""format = 1
-
-[tokenizers.json]
-path = "manifests/tokenizers/json"
-
-[sources.web]
-files = ["web.jsonl"]
-{LICENCE}
-[sources.chat]
-files = ["chat.jsonl"]
-unit = "example"
-{LICENCE}
-[arms.main]
-tokenizer = "json"
-context = 128
-seed = 1
-mix = [{{ source = "web" }}, {{ source = "chat" }}]
-"""
-MERGES = [
-    ("t", "h"),
-    ("th", "e"),
-    ("Ġ", "the"),
-    ("e", "r"),
-    ("v", "er"),
-    ("Ġ", "s"),
-    ("e", "e"),
-    ("å", "¤"),
-    ("4", "2"),
-]
+FIXTURES = ROOT / "tests/fixtures"
 
 
 def versions(lines):
@@ -59,18 +30,14 @@ def test_the_oldest_set_is_the_floors_of_pyproject():
 
 
 @pytest.mark.parametrize(
-    ("write", "recorded"),
-    [
-        (lambda folder: write_byte_level(folder, MERGES), "ed50953402aee419de08f7cadff960a4"),
-        (write_metaspace, "aa1e0918b151429062763a4853a45595"),
-    ],
+    ("model", "recorded"),
+    [("bpe", "ed50953402aee419de08f7cadff960a4"), ("unigram", "aa1e0918b151429062763a4853a45595")],
     ids=["bpe", "unigram"],
 )
-def test_a_tokenizer_json_gives_the_lock_recorded_under_tokenizers_0_23(tmp_path, write, recorded):
-    (tmp_path / "manifests/tokenizers").mkdir(parents=True)
-    write(tmp_path / "manifests/tokenizers/json")
-    (tmp_path / "manifests/recipe.toml").write_text(RECIPE)
-    write_jsonl(tmp_path / "web.jsonl", web_records(0, 200))
-    write_jsonl(tmp_path / "chat.jsonl", dialogues(1, 50))
-    cli(tmp_path, "prepare", "main")
-    assert hashlib.sha256((tmp_path / "manifests/locks/main.json").read_bytes()).hexdigest()[:32] == recorded
+def test_a_tokenizer_json_rebuilds_the_lock_that_release_0_1_0_made_under_tokenizers_0_23(tmp_path, model, recorded):
+    root = shutil.copytree(FIXTURES / "format-1-tokenizer-json" / model, tmp_path / "project")
+    write_jsonl(root / "web.jsonl", web_records(0, 200))
+    write_jsonl(root / "chat.jsonl", dialogues(1, 50))
+    cli(root, "prepare", "main")
+    assert hashlib.sha256((root / "manifests/locks/main.json").read_bytes()).hexdigest()[:32] == recorded
+    cli(root, "verify", "main")
