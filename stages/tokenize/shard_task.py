@@ -28,7 +28,7 @@ def _encoded(parts: Iterable[Any], request: ShardRequest, tokenizer: Tokenizer, 
     encoder, unit = tokenizer.encoder(), request.read.unit
     content = ShardContent(encoder.dtype, masked=unit == "example")
     if unit == "example":
-        from stages.tokenize.chat.fill import fill_with_examples
+        from stages.tokenize.fill_examples import fill_with_examples
 
         for part in parts:
             fill_with_examples(content, part, encoder, request, revision)
