@@ -34,7 +34,8 @@ mix = [{{ source = "chat" }}]
 
 def _dialogues() -> Iterator[list[dict[str, str]]]:
     """Questions of 40 to 300 characters, and answers of 100 to 1,000."""
-    rng, text, start = random.Random(0), " ".join(debian_texts()), 0
+    rng, start = random.Random(0), 0
+    text = " ".join(debian_texts()).replace("<filename>", "")  # transformers would make a special token of it
     while start < len(text) - 4000:
         turns = []
         for role, shortest, longest in [("user", 40, 300), ("assistant", 100, 1000)] * 3:

@@ -14,7 +14,8 @@ from bench.contenders.paragraphs import CORES
 if __name__ == "__main__":
     folder, out, *files = sys.argv[1:]
     datasets.disable_progress_bars()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    # AutoTokenizer would drop the split at digits that the tokenizer.json has.
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     tokens = datasets.Dataset.from_json(files, cache_dir=out).map(
         lambda batch: {"input_ids": tokenizer.apply_chat_template(batch["messages"], return_dict=False)},
         batched=True,

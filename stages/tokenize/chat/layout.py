@@ -7,7 +7,6 @@ are worked out by themselves. Either way the result depends on the dialogue alon
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -140,7 +139,7 @@ class ChatLayout:
             return None
         return _Form(
             _as_format(text),
-            [_filled(segment, _as_format) for segment in segments],
+            [one._replace(text=_as_format(one.text), changes=tuple(map(_as_format, one.changes))) for one in segments],
             [int(_PLACEHOLDERS.findall(turn["content"])[0]) for turn in messages if turn["role"] == "assistant"],
             frozenset(masked.notes),
             tuple(masked.unmatched_prompts),
@@ -172,16 +171,17 @@ class ChatLayout:
             texts = [text.strip() for text in texts]
             if rendered != form.text.format(*texts):
                 return None
-        return [_filled(segment, lambda text: text.format(*texts)) for segment in form.segments], form.notes
+        return [_filled(segment, *texts) for segment in form.segments], form.notes
 
 
 def _as_format(text: str) -> str:
     return _PLACEHOLDERS.sub(lambda found: f"{{{int(found[1])}}}", text.replace("{", "{{").replace("}", "}}"))
 
 
-def _filled(segment: Segment, fill: Callable[[str], str]) -> Segment:
+def _filled(segment: Segment, *texts: str) -> Segment:
     text, supervised, has_lead, changes, token = segment
-    return Segment(fill(text), supervised, has_lead, changes and tuple(map(fill, changes)), token)
+    changes = changes and tuple(prefix.format(*texts) for prefix in changes)
+    return Segment(text.format(*texts), supervised, has_lead, changes, token)
 
 
 def _inverted_edges(masked: MaskedText, messages: list[Message], untrained: frozenset[int]) -> list[Edge]:

@@ -9,11 +9,15 @@ from typing import Any, ClassVar, NoReturn
 import jinja2
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from stages.errors import InputError
 from stages.tokenize.encoders.base import ChatFormat
 from stages.tokenize.readers.records import Message
+
+_LOOP_POSITIONS = frozenset(("first", "last", "index", "index0", "length"))
+_DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
 class BadExample(Exception):
@@ -68,11 +72,20 @@ class _GenerationBlock(Extension):
         return jinja2.nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
 
 
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Answers the commonest look-ups directly, as the sandbox would after checks that take most of a render's time."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is LoopContext and attribute in _LOOP_POSITIONS:
+            return getattr(obj, attribute)
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
 @lru_cache(maxsize=8)
 def _compile(source: str) -> jinja2.Template:
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationBlock, loopcontrols]
-    )
+    environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationBlock, loopcontrols])
     environment.filters["tojson"] = _to_json
     environment.globals["raise_exception"] = _raise_exception
     del environment.filters["random"], environment.globals["lipsum"]

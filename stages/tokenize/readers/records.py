@@ -4,6 +4,7 @@ import enum
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -33,7 +34,7 @@ class Example(Protocol):
         """Whether it is only the user's and the assistant's texts, in turn."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Dialogue:
     """An example, whatever its shape in the file."""
 
@@ -57,7 +58,7 @@ class Dialogue:
         skipped = self.untrained.union(range(self.prompt_turns))
         return sorted(turn for turn in skipped if self.messages[turn]["role"] == "assistant") if skipped else []
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         return not (self.tools or self.arguments or self._skipped_answers()) and all(
             len(message) == 2 and message["role"] == _SPEAKERS[turn % 2] for turn, message in enumerate(self.messages)

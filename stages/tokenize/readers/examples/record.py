@@ -22,12 +22,14 @@ _CONTENT_FIELDS = frozenset(
 
 def read_example(row: dict[str, Any] | list[Any], names: FieldNames) -> Dialogue:
     turns = Turns()
-    if isinstance(row, list):
-        turns.add_all(row)
+    only_turns = row.get(names.get("messages", "")) if isinstance(row, dict) and len(row) == len(names) == 1 else row
+    if isinstance(only_turns, list):
+        turns.add_all(only_turns)
         return Dialogue(turns.messages, untrained=frozenset(turns.untrained), notes=frozenset(turns.notes))
+    assert isinstance(row, dict)
     values = {part: row[key] for part, key in names.items()}
     prompt_turns, is_instruction = _add_turns(turns, row, names, values)
-    if "response" not in names and field_names.is_preference(row) and not _is_answered(turns):
+    if "response" not in names and not _is_answered(turns) and field_names.is_preference(row):
         raise BadRecord(field_names.preference_advice(row))
     shift = _add_system(turns, values.pop("system", None), names)
     arguments = _template_arguments(values, names)

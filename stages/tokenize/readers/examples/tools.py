@@ -12,7 +12,7 @@ from stages.tokenize.readers.records import Message
 
 def read_tools(value: Any, key: str) -> list[Any] | None:
     """Each function as `{"type": "function", "function": {"name", "description", "parameters"}}`."""
-    tools = []
+    tools: list[Any] = []
     for tool in map(decoded, as_list(value, shown(key))):
         if not isinstance(tool, dict):
             raise BadRecord(f"an item of {shown(key)} is {kind_of(tool)}, not an object that describes a tool")

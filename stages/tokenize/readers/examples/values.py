@@ -54,6 +54,8 @@ def first_of(values: dict[str, Any], *keys: str) -> Any:
 
 def as_number(value: Any) -> float | None:
     """A flag or a weight, which a CSV file or a map holds as text. None if it is neither."""
+    if value is None:
+        return None
     if isinstance(value, str):
         value = {"true": 1, "false": 0}.get(value.strip().lower(), value)
     try:
