@@ -67,7 +67,7 @@ def _environment(server: Seaweed) -> dict[str, str]:
 
 def main(bench: Bench) -> None:
     if not shutil.which("weed"):
-        note("`bucket` is left out, since `weed` is not on PATH: see docs/storage.md")
+        note("`bucket` is left out, since `weed` is not on PATH: see docs/contributing.md")
         return
     files = max(round(FILES * bench.scale), 100)  # so that the cache holds ten
     root = bench.data(f"bucket-{files}", lambda folder: _make_project(bench, folder, files))

@@ -31,7 +31,7 @@ def no_real_account():
 @pytest.fixture(scope="package")
 def server(no_real_account, tmp_path_factory):
     if not shutil.which("weed"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs `weed` on PATH: see docs/storage.md")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs `weed` on PATH: see docs/contributing.md")
     seaweed = Seaweed(tmp_path_factory.mktemp("seaweed"))
     try:
         seaweed.start()

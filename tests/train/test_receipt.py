@@ -18,7 +18,7 @@ LAYOUTS = ["padded", "bucketed", "packed"]
 
 
 def by_the_book(batches):
-    """The rule as docs/training.md states it."""
+    """The rule as docs/format.md states it."""
     receipt = bytes(32)
     for batch in batches:
         columns = [batch[key].tolist() for key in ("input_ids", "targets", "position_ids") if key in batch]

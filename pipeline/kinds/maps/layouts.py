@@ -1,4 +1,4 @@
-"""Which windows make up each step, and in which rows. These orders are frozen: see docs/loader.md.
+"""Which windows make up each step, and in which rows. These orders are frozen: see docs/format.md.
 
 A layout reads maps and window sizes, and no token. Any step costs at most the blocks that it touches.
 """
