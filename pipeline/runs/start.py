@@ -80,7 +80,7 @@ def _total_steps(arm: BaseArm, settings: TrainSettings, world_size: int) -> int:
     if available is not None and steps > available:
         raise InputError(
             f"Arm `{arm.name}` has {available:,} {settings.layout} batches of {settings.batch_size}, "
-            f"too few for {steps:,} steps.\nLower `--steps` or `--batch-size`, or give the arm more epochs."
+            f"too few for {steps:,} steps.\nLower `--steps` or `--batch-size`, or make the arm longer."
         )
     return steps
 

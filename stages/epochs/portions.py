@@ -8,9 +8,10 @@ import numpy as np
 
 from stages.epochs.window_ranges import Ranges
 from stages.errors import InputError
-from stages.native.primitives import h, shuffle
+from stages.native.primitives import shuffle
 from stages.store.shards import shards_of
 from stages.store.views import Tiers, Tokens, WindowIndex
+from stages.tiers.corpus import hash_ids
 from stages.tiers.settings import PROBE, Labels
 
 
@@ -26,7 +27,7 @@ def first_documents(count: int, kept: Ranges, tokens: Tokens, windows: WindowInd
         raise InputError(f"asks for {count:,} `documents`, but has only {len(candidates):,}.\nLower that, or add data.")
     label = tiers.manifest.request.get("labels", {}).get("pool", Labels().pool)
     ids = (shard.id_spans().select(has_window[shard.document_range]) for shard in shards_of(tokens))
-    hashes = np.concatenate([h(label, map(str.encode, spans.strings())) for spans in ids])
+    hashes = np.concatenate([hash_ids(label, spans) for spans in ids])
     chosen = np.zeros(len(has_window), bool)
     chosen[candidates[np.lexsort((hashes, tiers.by_document()[candidates] != PROBE))[:count]]] = True
     keep = np.repeat(chosen, np.diff(bounds))

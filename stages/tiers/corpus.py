@@ -75,10 +75,10 @@ class Selection:
 
     def id_hashes(self, label: str) -> np.ndarray:
         """uint64[chosen]: `h(label, id)`."""
-        return np.concatenate([_hash_ids(label, ids) for ids in self.ids()])
+        return np.concatenate([hash_ids(label, ids) for ids in self.ids()])
 
 
-def _hash_ids(label: str, ids: Spans) -> np.ndarray:
+def hash_ids(label: str, ids: Spans) -> np.ndarray:
     if len(ids) < _WORTH_A_KERNEL:
         return h(label, map(str.encode, ids.strings()))
     from stages.tiers.sha256_kernel import leading_words
