@@ -1,6 +1,10 @@
-"""What `.ci/matrix` runs under each set of versions, beside the sample and the golden project."""
+"""What `.ci/matrix` runs under each set of versions, beside the sample and the golden project.
+
+Never regenerate a fixture or a recorded digest: a failure here means that a user's lock has broken.
+"""
 
 import hashlib
+import json
 import shutil
 import tomllib
 from pathlib import Path
@@ -9,10 +13,12 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from tests.projects import cli, dialogues, web_records, write_jsonl
+import pipeline
+from tests.projects import cli, dialogues, snapshot, web_records, write_jsonl
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
+CORRECTED = FIXTURES / "format-1-corrected"  # uses each rule that was frozen after release 0.1.0
 
 
 def versions(lines):
@@ -41,3 +47,37 @@ def test_a_tokenizer_json_rebuilds_the_lock_that_release_0_1_0_made_under_tokeni
     cli(root, "prepare", "main")
     assert hashlib.sha256((root / "manifests/locks/main.json").read_bytes()).hexdigest()[:32] == recorded
     cli(root, "verify", "main")
+
+
+def unpack_corrected(root):
+    shutil.copytree(CORRECTED, root)
+    (root / "data/notes").mkdir()
+    for number, line in enumerate((root / "data/notes.txt").read_bytes().splitlines()):  # enough to share shards
+        (root / f"data/notes/{number:03}.txt").write_bytes(line)
+    return root
+
+
+def receipt_of(root, name, layout):
+    receipt = pipeline.Receipt()
+    for batch in pipeline.open_arm(name, root).batches(4, layout):
+        receipt.update(batch)
+    return receipt.digest
+
+
+@pytest.fixture(scope="module")
+def corrected(tmp_path_factory):
+    root = unpack_corrected(tmp_path_factory.mktemp("corrected") / "project")
+    cli(root, "prepare", "--all", "--workers", 1)
+    return root
+
+
+def test_the_locks_of_the_later_rules_rebuild(corrected):
+    assert snapshot(corrected, "manifests") == snapshot(CORRECTED, "manifests")
+    cli(corrected, "verify", "--workers", 1)
+
+
+@pytest.mark.parametrize("layout", ["padded", "packed"])
+@pytest.mark.parametrize("name", ["maps", "chunks", "ids"])
+def test_its_arms_serve_the_recorded_rows(corrected, name, layout):
+    """A chunk arm computes its rows as it serves them, so its lock alone would not show a change."""
+    assert receipt_of(corrected, name, layout) == json.loads((CORRECTED / "receipts.json").read_text())[name][layout]
