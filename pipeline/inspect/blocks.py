@@ -54,6 +54,7 @@ class Bars:
     labels: list[str]
     series: dict[str, list[int]]
     colours: list[int]  # for each series, the number of its source
+    mark: tuple[float, str] | None = None  # a line across the axis: how many bars lie before it, and its label
 
 
 @dataclass(frozen=True)

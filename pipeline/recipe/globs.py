@@ -60,6 +60,12 @@ class Roots:
     def reveal(self, name: str) -> str:
         return re.sub(r"^\$\{(\d+)\}/", lambda match: self.folders[int(match[1]) - 1], name)
 
+    def shorten(self, text: str) -> str:
+        """For a page that others read: each `${1}/` in the text becomes its folder's own name, as `.../web/`."""
+        for number, folder in enumerate(self.folders, 1):
+            text = text.replace(f"${{{number}}}/", f".../{Path(folder).name}/")
+        return text
+
 
 def _walk(folder: Path, below: str, parts: list[str], unlisted: Callable[[OSError], None]) -> Iterator[str]:
     """What `glob.glob` gives, except that a folder which cannot be read is reported, where `glob` passes over it."""

@@ -207,9 +207,10 @@ class ChunkLookups(Lookups[ChunkArm]):
         )
         phases = self._phases(1)
         if phases[1:]:
+            shorten = self.locked.declared.roots(self.arm.sources[0]).shorten
             yield Table(
                 [">phase", ">starts at target", "mix", ">skips", "withdraws"],
-                [[n, p.start, p.mix_text, p.skip, ", ".join(p.withdraw)] for n, p in enumerate(phases)],
+                [[n, p.start, p.mix_text, p.skip, shorten(", ".join(p.withdraw))] for n, p in enumerate(phases)],
             )
         targets = np.diff(self.arm.reader.order.taken_by_phase(), axis=1)[:, 0].T * self.arm.context
         series = dict(zip(self.arm.sources, targets.tolist(), strict=True))

@@ -120,7 +120,10 @@ class MapLookups(Lookups[Arm]):
 
     def card_facts(self) -> dict[str, Cell]:
         rows, targets = sum(use.windows or 0 for use in self.uses), sum(use.targets or 0 for use in self.uses)
-        return {"Epochs": self.arm.epochs, "Rows": rows, "Targets": targets}
+        facts: dict[str, Cell] = {"Epochs": self.arm.epochs, "Rows": rows, "Targets": targets}
+        if crop := self.locked.lock.request["arm"].get("crop"):
+            facts["Crop"] = f"probability {crop['probability']:g}, leaving at least {crop['minimum']} targets"
+        return facts
 
     def card_mixture(self) -> Iterator[Block]:
         yield Paragraph(
