@@ -22,7 +22,7 @@ def compare(
     root: Root = None,
     as_json: AsJson = False,
 ) -> None:
-    """Set the final scores of runs side by side, with the spread across seeds."""
+    """Set the final scores of runs side by side, with the spread across seeds, and draw their curves."""
     from pipeline.cli.runs import locate_runs
     from pipeline.runs.compare import compare
     from pipeline.runs.folder import Saved

@@ -36,6 +36,7 @@ class RunResult:
     step: int  # of the newest evaluation
     steps: int
     scores: Scores
+    curves: dict[str, dict[int, float]]  # the validation scores, by source and step
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ def _names(folders: list[Path]) -> list[str]:
     return [str(folder.relative_to(os.path.commonpath(folders).rpartition(os.sep)[0] or os.sep)) for folder in folders]
 
 
-def _final_evaluation(saved: Saved) -> Evaluation:
+def _evaluations(saved: Saved) -> list[Evaluation]:
+    """Up to the checkpoint. The last has validation scores."""
     evaluations = [record for record in saved.run.evaluations() if record.step <= saved.state.step]
     if not evaluations:
         raise InputError(f"The run {saved.run.path} has not reached a milestone yet.\nTrain it further.")
@@ -81,13 +83,20 @@ def _final_evaluation(saved: Saved) -> Evaluation:
         raise InputError(
             f"The run {saved.run.path} has no validation scores.\nSet `validation` on a source, and train again."
         )
-    return evaluations[-1]
+    return evaluations
 
 
 def _scores(evaluation: Evaluation, measure: str) -> Scores:
     validation = {source: getattr(score, measure) for source, score in evaluation.validation.items()}
     probe = {source: getattr(score, measure) for source, score in evaluation.probe.items() if source in validation}
     return Scores(validation, {source: validation[source] - value for source, value in probe.items()})
+
+
+def _curves(history: list[Evaluation], measure: str) -> dict[str, dict[int, float]]:
+    return {
+        source: {past.step: getattr(past.validation[source], measure) for past in history if source in past.validation}
+        for source in history[-1].validation
+    }
 
 
 def _experiment(design: str, state: Checkpoint, evaluation: Evaluation) -> str:
@@ -127,7 +136,8 @@ def _warnings(results: list[RunResult], evaluations: list[Evaluation], measure: 
 
 def compare(paths: Sequence[Path]) -> Comparison:
     checkpoints = list({saved.path.resolve(): saved for saved in map(Saved.find, paths)}.values())
-    evaluations = [_final_evaluation(saved) for saved in checkpoints]
+    histories = [_evaluations(saved) for saved in checkpoints]
+    evaluations = [history[-1] for history in histories]
     scored = [score for record in evaluations for score in (*record.validation.values(), *record.probe.values())]
     measure = "bits_per_character" if all(score.characters for score in scored) else "loss"
 
@@ -137,9 +147,10 @@ def compare(paths: Sequence[Path]) -> Comparison:
     runs: dict[str, list[RunResult]] = {}
     distinct: dict[str, dict[object, Scores]] = {}  # a repeat of a run is no new seed
     names = _names([saved.run.path for saved in checkpoints])
-    for name, saved, evaluation in zip(names, checkpoints, evaluations, strict=True):
-        state, seed = saved.state, saved.state.settings.seed
-        result = RunResult(name, state.arm, seed, evaluation.step, state.steps, _scores(evaluation, measure))
+    for name, saved, history in zip(names, checkpoints, histories, strict=True):
+        state, seed, evaluation = saved.state, saved.state.settings.seed, history[-1]
+        scores, curves = _scores(evaluation, measure), _curves(history, measure)
+        result = RunResult(name, state.arm, seed, evaluation.step, state.steps, scores, curves)
         experiment = _experiment(designs.get(state.design, state.design), state, evaluation)
         results.append(result)
         runs.setdefault(experiment, []).append(result)

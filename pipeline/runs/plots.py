@@ -1,7 +1,6 @@
 """A run's `loss.png`, and the plot of `compare`. Drawn without pyplot, which keeps global state."""
 
 import io
-import math
 import warnings
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pipeline.runs.compare import Comparison
+from pipeline.runs.compare import Comparison, Group
 from pipeline.runs.records import Checkpoint, Evaluation, Step
 from stages.store.durable import replace_file
 
@@ -72,31 +71,52 @@ def draw_losses(path: Path, state: Checkpoint, steps: list[Step], evaluations: l
     save_figure(figure, path)
 
 
+def _draw_curves(axes: Axes, groups: list[Group], source: str) -> None:
+    for number, group in enumerate(groups):
+        for run in group.runs:
+            curve = run.curves.get(source, {})
+            axes.plot(list(curve), list(curve.values()), "o-", color=f"C{number}", markersize=3, linewidth=1, alpha=0.8)
+    tidy(axes, literal(f"{source}: validation, lower is better"))
+    axes.set_xlabel("step")
+    axes.update_datalim([(0, 0)], updatey=False)  # or a run with one milestone would stand among fractions of steps
+    axes.autoscale_view()
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.ticklabel_format(axis="y", useOffset=False)
+
+
+def _draw_final(axes: Axes, groups: list[Group], column: tuple[str, str]) -> None:
+    """A line for each group of seeds, and a dot on it for each run."""
+    for number, group in enumerate(groups):
+        values = [value for run in group.runs if (value := run.scores.get(column)) is not None]
+        axes.plot(values, [number] * len(values), "o", color=f"C{number}", alpha=0.8)
+    mean, spread = groups[0].mean.get(column), groups[0].spread and groups[0].spread.get(column)
+    if mean is not None and spread:
+        axes.axvspan(mean - 2 * spread, mean + 2 * spread, color="gray", alpha=0.2, linewidth=0)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.ticklabel_format(axis="x", useOffset=False)
+    axes.margins(x=0.1)
+    axes.set_ylim(len(groups) - 0.5, -0.5)
+    is_gap = column[0] == "gap"
+    tidy(axes, "validation less probe" if is_gap else "at the end, lower is better")
+    axes.set_yticks(range(len(groups)), ["" if is_gap else literal(group.name) for group in groups])
+    for number, label in enumerate(axes.get_yticklabels()):  # which are the legend of the curves too
+        label.set_color(f"C{number}")
+
+
 def draw_comparison(path: Path, comparison: Comparison) -> None:
-    """A panel for each column of the table, a line in it for each group of seeds, and a dot for each run."""
-    columns, groups = comparison.columns, comparison.groups
-    across = min(len(columns), 3)
-    down = math.ceil(len(columns) / across)
-    figure = Figure(figsize=(2 + 3.2 * across, 0.5 + down * (1.2 + 0.45 * len(groups))), layout="constrained")
-    panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
-    reference = groups[0]
-    for axes, column in zip(panels, columns, strict=False):
-        for line, group in enumerate(groups):
-            values = [value for run in group.runs if (value := run.scores.get(column)) is not None]
-            axes.plot(values, [line] * len(values), "o", color=f"C{line}", alpha=0.8)
-        mean, spread = reference.mean.get(column), reference.spread and reference.spread.get(column)
-        if mean is not None and spread:
-            axes.axvspan(mean - 2 * spread, mean + 2 * spread, color="gray", alpha=0.2, linewidth=0)
-        kind, source = column
-        tidy(axes, literal(f"{source}: {'validation' if kind == 'validation' else 'validation less probe'}"))
-        axes.set_xlabel(comparison.measure.replace("_", " "))
-        axes.xaxis.set_major_locator(MaxNLocator(4))
-        axes.ticklabel_format(axis="x", useOffset=False)
-        axes.margins(x=0.1)
-        axes.set_yticks(range(len(groups)), [literal(group.name) for group in groups])
-        axes.set_ylim(len(groups) - 0.5, -0.5)
-    for axes in panels[len(columns) :]:
-        axes.remove()
-    band = " The band is the first line's mean ± 2 sd across seeds." if reference.spread else ""
-    figure.supxlabel(f"Each dot is a run.{band}", fontsize=9, color="dimgray")
+    """A row of panels for each source: the validation curves, their ends, and the gap where a probe was scored."""
+    columns, groups, measure = comparison.columns, comparison.groups, comparison.measure.replace("_", " ")
+    kinds, sources = (list(dict.fromkeys(names)) for names in zip(*columns, strict=True))
+    height = 0.4 + len(sources) * max(3, 1.2 + 0.35 * len(groups))
+    figure = Figure(figsize=(6.5 + 3.2 * len(kinds), height), layout="constrained")
+    rows = figure.subplots(len(sources), 1 + len(kinds), squeeze=False, width_ratios=[1.5, *[1] * len(kinds)])
+    for source, (curves, *finals) in zip(sources, rows, strict=True):
+        _draw_curves(curves, groups, source)
+        curves.set_ylabel(measure)
+        for kind, axes in zip(kinds, finals, strict=True):
+            _draw_final(axes, groups, (kind, source))
+            axes.set_xlabel(measure)
+            axes.set_visible((kind, source) in columns)
+    band = " The band is the first group's mean ± 2 sd across seeds." if groups[0].spread else ""
+    figure.supxlabel(f"Each curve, and each dot beside it, is a run.{band}", fontsize=9, color="dimgray")
     save_figure(figure, path)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections import Counter
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
@@ -14,7 +15,7 @@ from pipeline.inspect.blocks import Link
 from pipeline.inspect.report import lengths
 from tests.exports.conftest import AWKWARD
 from tests.exports.test_export import encoded, flat
-from tests.projects import cli, make_project, web_records
+from tests.projects import LICENCE, cli, make_project, web_records, write_jsonl
 
 # The page has no script, so another one frames it and writes down what the browser made of it.
 PROBE = """<iframe src="card.html" width="%d" height="800"></iframe><script>
@@ -27,6 +28,8 @@ onload = () => {
     links: all("a").map((link) => link.href),
     fetched: frames[0].performance.getEntriesByType("resource").map((entry) => entry.name),
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    marks: all(".mark").map((line) => [line.x1.baseVal.value, [...line.parentNode.querySelectorAll("rect")].map((bar) =>
+      [bar.x.baseVal.value, bar.textContent.match(/(\\d+): [\\d,]+$/)[1]])]),
     bars: all("figure:first-of-type rect").map((bar) =>
       [bar.getBoundingClientRect().height, frames[0].getComputedStyle(bar).fill]),
   });
@@ -61,6 +64,9 @@ def test_a_browser_draws_the_page_and_keeps_text_as_text(built, tmp_path):
     (low, first_colour), (high, second_colour) = page["bars"]
     targets = arm.locked.lock.epochs[0].targets
     assert low / high == pytest.approx(targets[AWKWARD] / targets["chat"], abs=0.002) and first_colour != second_colour
+    assert len(page["marks"]) == 2
+    for line, bars in page["marks"]:
+        assert max(int(highest) for left, highest in bars if left < line) == arm.context
 
 
 def test_markdown_keeps_text_as_text(built, tmp_path):
@@ -73,7 +79,7 @@ def test_markdown_keeps_text_as_text(built, tmp_path):
     links = [token.attrs["href"] for token in inline if token.type == "link_open"]
     assert links == ["https://creativecommons.org/publicdomain/zero/1.0/"]
     assert sum(block.type == "heading_open" and block.tag == "h1" for block in blocks) == 1
-    assert Counter(token.content for token in inline)[AWKWARD] == 3  # as source and pool in the mix, and as a heading
+    assert Counter(token.content for token in inline)[AWKWARD] == 5  # twice each in licences and mix, and a heading
     assert f"```\n</pre>{AWKWARD}\n```\n# three\n" in [block.content for block in blocks if block.type == "fence"]
     assert not re.search("[\x1b\u202e]", text)
 
@@ -109,6 +115,45 @@ def test_the_card_counts_what_the_loader_serves(built):
     assert "Supervised:\n\n```text\ngreen stone" in cli(built, "report", "tuned").out
 
 
+def test_the_card_opens_with_the_licences(built):
+    shares = [entry["share"] for entry in cli(built, "report", "awkward", "--json").json["mix"]]
+    lines = cli(built, "report", "awkward").out.splitlines()
+    assert lines[4] == f"| CC0-1.0 | allowed | chat | {shares[1]:.2%} |" and lines[5].endswith(f" {shares[0]:.2%} |")
+    assert "| allowed | web, taught, chat (evaluation only) | 100.00% |" in cli(built, "report", "tuned").out
+
+
+def test_only_documents_that_reach_a_row_count_as_trained_on(built):
+    card, rows = cli(built, "report", "tuned", "--json").json, cli(built, "plan", "tuned", "--json").json["rows"]
+    shown = cli(built, "show", "tuned", "--step", 0, "--batch-size", rows, "--json").json["rows"]
+    trained = Counter(source for source, _ in {(row["source"], (row["file"], row["record"])) for row in shown})
+    assert {name: source["trained_documents"] for name, source in card["sources"].items()} == {**trained, "chat": 0}
+    assert f"**Documents:** {trained.total()} trained on, of 260" in cli(built, "report", "tuned").out
+
+
+def test_a_short_chunk_arm_over_raw_tokens_and_files_elsewhere(tmp_path):
+    far = tmp_path / "private/corpus"
+    write_jsonl(far / "web.jsonl", web_records(0, 20))
+    write_jsonl(far / "exam.jsonl", web_records(1, 2))
+    (far / "ids.txt").write_text("doc-0-1")
+    np.array([[4 + number] * 15 + [3] for number in range(100)], "<u2").tofile(far / "raw.bin")
+    recipe = f"""[sources.raw]\nfiles = ["{far}/*.bin"]\nunit = "tokens"\neos_id = 3\nvalidation = 10\n{LICENCE}
+        [sources.far]\nfiles = ["{far}/web*"]\nwhere = [{{ field = "id", not_in_file = "{far}/ids.txt" }}]
+        decontaminate = [{{ files = ["{far}/exam.jsonl"] }}]\n{LICENCE}
+        [arms.short]\ndraw = "chunks"\ntargets = 640\nphases = [{{ start = 64, withdraw = ["{far}/ids.txt"] }}]
+        mix = [{{ source = "far", weight = 1 }}, {{ source = "raw", weight = 1 }}]"""
+    root = make_project(tmp_path / "project", recipe)
+    cli(root, "prepare", "short")
+    (batch,) = pipeline.open_arm("short", root).batches(20)
+    seen = set(np.append(batch["input_ids"], batch["targets"], axis=1)[batch["source"] == 1].ravel()) - {3}
+    raw = cli(root, "report", "short", "--json").json["sources"]["raw"]
+    tiers = [(tier["name"], tier["documents"], tier["trained_documents"]) for tier in raw["tiers"]]
+    assert tiers == [("training", 90, len(seen)), ("validation", 10, 0)] and raw["globs"] == ["${1}/*.bin"]
+    text = cli(root, "report", "short").out
+    assert f"**Trained on:** {len(seen)} of 100 documents" in text and "| .../corpus/ids.txt |" in text
+    assert "(.../corpus/web.jsonl, record" in text and "private" not in text and "$" not in text
+    assert "Crop" not in text  # which `defaults` has, but which only epoch maps apply
+
+
 def test_lengths_are_exact_or_an_even_sample(built, monkeypatch):
     records = web_records(0, 100) + web_records(1, 100)
     sizes = [len(row) for record in records for row in encoded(record["text"].split("\n"))]
@@ -116,6 +161,7 @@ def test_lengths_are_exact_or_an_even_sample(built, monkeypatch):
     def check(expected):
         found = cli(built, "report", "main", "--json").json["sources"]["web"]["lengths"]
         assert (found["measured"], found["longest"]) == (len(expected), max(expected))
+        assert found["longer_than_row"] == sum(size > 33 for size in expected)
         assert sum(bin["sequences"] for bin in found["bins"]) == len(expected)
         for bin in found["bins"]:
             assert bin["sequences"] == sum(bin["lowest"] <= size <= bin["highest"] for size in expected)
@@ -124,7 +170,8 @@ def test_lengths_are_exact_or_an_even_sample(built, monkeypatch):
     monkeypatch.setattr(lengths, "BLOCK", 40)
     monkeypatch.setattr(lengths, "MOST_BLOCKS", 13)
     check([size for number, size in enumerate(sizes) if number % (len(sizes) // 13) < 40])
-    assert "evenly spaced sample" in cli(built, "report", "main").out
+    text = cli(built, "report", "main").out
+    assert "evenly spaced sample" in text and re.search(r"\| 24–32 .*\n\| — context 32 — .*\n\| 33–45 ", text)
 
 
 @pytest.mark.parametrize("suffix", [".html", ".MD"])
@@ -135,7 +182,8 @@ def test_a_stream_has_a_card(built, tmp_path, suffix):
     batch = pipeline.open_arm("drawn", built).batch(0, size=32)
     assert len(card["samples"]) == 6
     assert all(row["tokens"][1:] == batch["targets"][row["row"]].tolist() for row in card["samples"])
-    assert "sampler version 1" in out.read_text(encoding="utf-8")
+    assert all(words in out.read_text(encoding="utf-8") for words in ("sampler version 1", "can be drawn"))
+    assert [card["sources"][name]["trained_documents"] for name in ("chat", "raw")] == [60, None]
 
 
 def test_many_epochs_are_grouped(tmp_path):

@@ -45,6 +45,18 @@ def test_runs_that_do_not_compare_are_pointed_out(root, tmp_path):
     assert "nothing here shows how large noise is" in result.out
 
 
+def test_the_plot_has_each_curve_and_says_which_way_is_better(root, tmp_path, monkeypatch):
+    expected, drawn = [], []
+    for steps in (2, 4):
+        train(root, "fresh", tmp_path / str(steps), "--steps", steps, milestones=2)
+        records = lines(tmp_path / f"{steps}/evaluations.jsonl")
+        expected.append([[line["step"], line["validation"]["web"]["bits_per_character"]] for line in records])
+    monkeypatch.setattr("pipeline.runs.plots.save_figure", lambda figure, path: drawn.extend(figure.axes))
+    cli(root, "compare", tmp_path / "2", tmp_path / "4")
+    (curves,) = (axes for axes in drawn if axes.get_title("left") == "web: validation, lower is better")
+    assert [line.get_xydata().tolist() for line in curves.lines] == expected and len(expected[0]) > 1
+
+
 def test_a_corrected_licence_leaves_a_group_of_seeds_whole(tmp_path):
     root = make_project(tmp_path, SETTINGS)
     for seed in range(3):

@@ -1,13 +1,14 @@
-"""The facts of a data card. Apart from a sample of lengths and a few rows, all come from manifests."""
+"""The facts of a data card. Most come from manifests. Counting the documents that are trained on goes over the run's
+rows, but reads no token."""
 
 import shlex
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from pipeline.inspect.answers import Cleaning, ShownRow
 from pipeline.inspect.cleaning import cleaning_of
-from pipeline.inspect.documents import ArmDocuments
 from pipeline.inspect.lookups import Lookups
 from pipeline.inspect.report.lengths import Lengths, lengths_of
 from pipeline.project.kind import EntryUse
@@ -20,6 +21,7 @@ class Tier(msgspec.Struct):
     documents: int
     characters: int
     kept: bool
+    trained_documents: int
 
 
 class SourceCard(msgspec.Struct, kw_only=True):
@@ -28,10 +30,11 @@ class SourceCard(msgspec.Struct, kw_only=True):
     globs: list[str]
     files: int
     counts: dict[str, int]
+    trained_documents: int | None  # in a stream, all that it may draw. None for raw tokens with no `eos_id`
     tiers: list[Tier]
     left_out: dict[str, int]
     cleaning: Cleaning | None
-    lengths: Lengths | None  # None for raw tokens
+    lengths: Lengths | None  # None for raw tokens with no `eos_id`
 
 
 class Card(msgspec.Struct, kw_only=True):
@@ -47,26 +50,37 @@ class Card(msgspec.Struct, kw_only=True):
     lock: Lock
 
 
-def _source(all_documents: ArmDocuments, name: str) -> SourceCard:
-    documents = all_documents.of(name)
+def _source(lookups: Lookups[Any], name: str) -> SourceCard:
+    documents = lookups.documents.of(name)
     arm, settings = documents.arm, documents.settings
     tokens, tiers = arm.artifacts.tokens(name).manifest, arm.artifacts.tiers(name).manifest
     highest = arm.declared.highest_tier(name)
     by_tier = sorted((int(tier), count) for tier, count in tiers.documents_by_tier.items())
-    raw = settings.unit == "tokens"
+    has_documents = settings.unit != "tokens" or settings.eos_id is not None
+    trained = np.empty(0, np.uint8)  # the tier of each document that is trained on
+    if has_documents and name in lookups.arm.sources:
+        trained = arm.artifacts.tiers(name).by_document()[lookups.trained_documents(name)]
     return SourceCard(
         license=settings.licence,
         unit=settings.unit,
         globs=arm.lock.request["sources"][name]["files"],
         files=len(tokens.inputs) - tokens.request.get("validation_files", 0),
         counts=tokens.counts,
+        trained_documents=len(trained) if has_documents else None,
         tiers=[
-            Tier(tier, documents.tier_name(tier), count, tiers.characters_by_tier[str(tier)], tier <= highest)
-            for tier, count in ([] if raw else by_tier)
+            Tier(
+                tier=tier,
+                name=documents.tier_name(tier),
+                documents=count,
+                characters=tiers.characters_by_tier[str(tier)],
+                kept=tier <= highest,
+                trained_documents=int(np.count_nonzero(trained == tier)),
+            )
+            for tier, count in (by_tier if has_documents else [])
         ],
         left_out=arm.kind.left_out(arm.artifacts, name) if highest >= 0 else {},
-        cleaning=cleaning_of(all_documents, name),
-        lengths=None if raw else lengths_of(documents.shards),
+        cleaning=cleaning_of(lookups.documents, name),
+        lengths=lengths_of(documents.shards, lookups.arm.context) if has_documents else None,
     )
 
 
@@ -79,7 +93,7 @@ def make_card(lookups: Lookups[Any]) -> Card:
         seed=locked.declared.arm.seed,
         vocabulary=arm.vocab_size,
         mix=lookups.uses,
-        sources={name: _source(lookups.documents, name) for name in locked.declared.sources},
+        sources={name: _source(lookups, name) for name in locked.declared.sources},
         samples=list(lookups.sample_rows()),
         commands=[shlex.join(["pipeline", command, arm.name]) for command in ("prepare", "verify")],
         lock=locked.lock,

@@ -9,7 +9,7 @@ import jinja2
 from pipeline.inspect.blocks import Bars, Block
 from pipeline.text import inert
 
-_LEFT, _TOP, _WIDTH, _HEIGHT = 48, 10, 700, 180  # of the area that bars stand in
+_LEFT, _TOP, _WIDTH, _HEIGHT = 48, 18, 700, 180  # of the area that bars stand in
 _WIDEST_BAR = 90
 _CHARACTER_WIDTH = 7
 
@@ -19,6 +19,7 @@ class _Plot:
     ticks: list[tuple[float, str]]  # y and text
     labels: list[tuple[float, str]]  # x and text
     boxes: list[tuple[float, float, float, float, int, str]]  # x, y, width, height, colour and tooltip
+    mark: tuple[float, str] | None  # x and text
 
 
 def _short(number: int) -> str:
@@ -44,7 +45,7 @@ def _plot(bars: Bars) -> _Plot:
         for name, colour, value in zip(bars.series, bars.colours, stack, strict=True):
             y -= (height := _HEIGHT * value / top)
             boxes.append((middle - width / 2, y, width, height, colour, f"{name}, {bars.axis} {label}: {value:,}"))
-    return _Plot(ticks, labels, boxes)
+    return _Plot(ticks, labels, boxes, bars.mark and (_LEFT + slot * bars.mark[0], bars.mark[1]))
 
 
 def _finalize(value: object) -> object:

@@ -24,6 +24,7 @@ class Lengths(msgspec.Struct):
     percentile_99: int
     longest: int
     bins: list[Bin]
+    longer_than_row: int  # of those measured. A row holds one token more than the context
 
 
 def _sample(shards: list[Shard]) -> np.ndarray:
@@ -41,13 +42,25 @@ def _sample(shards: list[Shard]) -> np.ndarray:
     return np.concatenate(blocks)
 
 
-def lengths_of(shards: list[Shard]) -> Lengths | None:
+def _bins(counts: dict[int, int], numbers: list[int]) -> list[Bin]:
+    """All from the lowest of these numbers to the highest."""
+    edges = [0, *_UPPER_EDGES.tolist()]
+    return [Bin(edges[at] + 1, edges[at + 1], counts.get(at, 0)) for at in range(min(numbers), max(numbers) + 1)]
+
+
+def bins_reaching(lengths: Lengths, context: int) -> tuple[list[Bin], float]:
+    """Its bins, with empty ones as far as the context, and how many of them lie before the context."""
+    counts = {int(_UPPER_EDGES.searchsorted(bin.highest)): bin.sequences for bin in lengths.bins}
+    bins = _bins(counts, [*counts, int(_UPPER_EDGES.searchsorted(context))])
+    return bins, float(np.interp(context, [bins[0].lowest - 1, *(bin.highest for bin in bins)], range(len(bins) + 1)))
+
+
+def lengths_of(shards: list[Shard], context: int) -> Lengths | None:
     training = [shard for shard in shards if not shard.validation and shard.counts["sequences"]]
     if not training:
         return None
     lengths = _sample(training)
-    counts, edges = np.bincount(_UPPER_EDGES.searchsorted(lengths)).tolist(), [0, *_UPPER_EDGES.tolist()]
-    first = int(np.flatnonzero(counts)[0])
-    bins = [Bin(edges[at] + 1, edges[at + 1], counts[at]) for at in range(first, len(counts))]
+    counts = {at: count for at, count in enumerate(np.bincount(_UPPER_EDGES.searchsorted(lengths)).tolist()) if count}
     median, percentile_99, longest = map(int, np.quantile(lengths, [0.5, 0.99, 1], method="inverted_cdf"))
-    return Lengths(len(lengths), median, percentile_99, longest, bins)
+    too_long = int(np.count_nonzero(lengths > context + 1))
+    return Lengths(len(lengths), median, percentile_99, longest, _bins(counts, [*counts]), too_long)

@@ -1,5 +1,6 @@
 """A card as Markdown, in CommonMark with GitHub's tables. Plots become tables with bars of block characters."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -45,6 +46,9 @@ def _bars(bars: blocks.Bars) -> str:
         [label, *stack, "".join(shade * round(value / unit) for shade, value in zip(shades, stack, strict=True))]
         for label, stack in zip(bars.labels, stacks, strict=True)
     ]
+    if bars.mark:  # a line of its own, without the empty bars that only lead up to it
+        rows.insert(math.ceil(bars.mark[0]), [f"— {bars.mark[1]} —", *[""] * len(shades), ""])
+        rows = [row for row in rows if any(value != 0 for value in row[1:-1])]
     names = [f">{shade} {name}" for shade, name in zip(shades, bars.series, strict=True)]
     return f"**{bars.title}**\n\n" + _table([f">{bars.axis}", *names, ""], rows)
 

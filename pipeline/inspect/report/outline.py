@@ -3,59 +3,107 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pipeline.inspect.answers import Chunk, ShownRow, Window
+from msgspec.structs import replace
+
+from pipeline.inspect.answers import Chunk, Cleaning, ShownRow, Window
 from pipeline.inspect.blocks import Bars, Block, Cell, Digest, Facts, Heading, Link, Paragraph, Table, Text
 from pipeline.inspect.cleaning import cleaning_blocks
 from pipeline.inspect.lookups import Lookups
-from pipeline.inspect.report.card import Card, SourceCard
+from pipeline.inspect.report.card import Card
+from pipeline.inspect.report.lengths import bins_reaching
+from pipeline.recipe.globs import Roots
 
 _MOST_CHARACTERS = 600  # of one stretch of a sample
 _MOST_MAPS = 20
 
 
+def _titled(card: Card, name: str) -> str:
+    """A source's name, and what it is for if it is not trained on."""
+    if any(entry.source == name for entry in card.mix):
+        return name
+    return (
+        f"{name} ({'evaluation' if name in card.lock.request['arm'].get('eval', ()) else 'removing duplicates'} only)"
+    )
+
+
+def _licences(card: Card) -> Table:
+    """A line for each set of terms, the most used first."""
+    by_terms: dict[tuple[str, str], list[str]] = {}
+    for name, source in card.sources.items():
+        by_terms.setdefault((source.license["license"], source.license["redistribution"]), []).append(name)
+    shares = {terms: sum(use.share for use in card.mix if use.source in names) for terms, names in by_terms.items()}
+    return Table(
+        ["licence", "redistribution", "sources", ">share of training"],
+        [
+            [*terms, ", ".join(_titled(card, name) for name in by_terms[terms]), f"{shares[terms]:.2%}"]
+            for terms in sorted(by_terms, key=lambda terms: -shares[terms])
+        ],
+    )
+
+
+def _trained_label(lookups: Lookups[Any]) -> str:
+    return "trained on" if lookups.HAS_END else "can be drawn"
+
+
 def _summary(card: Card, lookups: Lookups[Any]) -> Iterator[Block]:
-    lock, settings = card.lock, card.lock.request["arm"]
     facts: dict[str, Cell] = {"Digest": Digest(card.digest), **lookups.card_facts()}
-    tokenizer = lock.request.get("tokenizer", {}).get("path", "none")
+    mixed = [card.sources[name] for name in dict.fromkeys(lookups.arm.sources)]
+    if counted := [source for source in mixed if source.trained_documents is not None]:
+        trained = sum(source.trained_documents or 0 for source in counted)
+        read = sum(source.counts["documents"] for source in counted)
+        besides = ", besides raw tokens" if len(counted) < len(mixed) else ""
+        facts["Documents"] = f"{trained:,} {_trained_label(lookups)}, of {read:,}{besides}"
+    tokenizer = "none"
+    if given := lookups.locked.declared.tokenizer:
+        roots = Roots.of([given.path])
+        tokenizer = roots.shorten(roots.hide(given.path))
     facts |= {"Context": card.context, "Tokenizer": f"{tokenizer} ({card.vocabulary:,} ids)", "Seed": str(card.seed)}
-    if crop := settings.get("crop"):
-        facts["Crop"] = f"probability {crop['probability']:g}, leaving at least {crop['minimum']} targets"
     yield Heading(1, f"Data card: {card.arm}")
+    yield _licences(card)
     yield Facts(facts)
 
 
-def _lengths(name: str, source: SourceCard, colour: int) -> Iterator[Block]:
+def _lengths(card: Card, name: str, colour: int) -> Iterator[Block]:
+    source = card.sources[name]
     if lengths := source.lengths:
-        labels = [
-            f"{bin.lowest}–{bin.highest}" if bin.lowest < bin.highest else str(bin.lowest) for bin in lengths.bins
-        ]
-        yield Bars("Sequences by length", "tokens", labels, {name: [bin.sequences for bin in lengths.bins]}, [colour])
+        bins, before = bins_reaching(lengths, card.context)
+        labels = [f"{bin.lowest}–{bin.highest}" if bin.lowest < bin.highest else str(bin.lowest) for bin in bins]
+        series, mark = {name: [bin.sequences for bin in bins]}, (before, f"context {card.context:,}")
+        yield Bars("Sequences by length", "tokens", labels, series, [colour], mark)
         sampled = lengths.measured < source.counts["sequences"]
         yield Paragraph(
             f"Of {'an evenly spaced sample of' if sampled else 'all'} {lengths.measured:,} sequences, in every tier: "
             f"the median has {lengths.median:,} tokens, 99% have at most {lengths.percentile_99:,}, and the longest "
-            f"has {lengths.longest:,}."
+            f"has {lengths.longest:,}. Longer than a row: {lengths.longer_than_row:,}."
         )
 
 
-def _source(card: Card, name: str, colour: int) -> Iterator[Block]:
-    source, counts = card.sources[name], card.sources[name].counts
-    in_mix, raw = any(entry.source == name for entry in card.mix), source.unit == "tokens"
-    use = "evaluation" if name in card.lock.request["arm"].get("eval", ()) else "removing duplicates"
-    yield Heading(3, name if in_mix else f"{name} ({use} only)")
-    sizes = ("tokens",) if raw else ("documents", "characters", "sequences", "tokens")
+def _with_short_names(cleaning: Cleaning, roots: Roots) -> Cleaning:
+    benchmarks = [replace(benchmark, files=roots.shorten(benchmark.files)) for benchmark in cleaning.benchmarks]
+    return replace(cleaning, rules=list(map(roots.shorten, cleaning.rules)), benchmarks=benchmarks)
+
+
+def _source(card: Card, lookups: Lookups[Any], name: str, colour: int) -> Iterator[Block]:
+    source, roots = card.sources[name], lookups.locked.declared.roots(name)
+    counts, has_text, has_documents = source.counts, source.unit != "tokens", source.trained_documents is not None
+    yield Heading(3, _titled(card, name))
+    sizes = ["documents"] * has_documents + ["characters", "sequences"] * has_text + ["tokens"]
     facts: dict[str, Cell] = {
         "Source": source.license["source"],
         "Origin": source.license["origin"],
         "Licence": source.license["license"],
         "Licence text": Link(source.license["license_url"]),
         "Redistribution": source.license["redistribution"],
-        "Files": f"{source.files:,} ({', '.join(source.globs)})",
+        "Files": f"{source.files:,} ({roots.shorten(', '.join(source.globs))})",
         "Unit": source.unit,
         "Size": ", ".join(f"{counts[noun]:,} {noun}" for noun in sizes),
     }
+    if has_documents:
+        facts[_trained_label(lookups).capitalize()] = (
+            f"{source.trained_documents:,} of {counts['documents']:,} documents"
+        )
     if held_out := counts.get("validation_tokens"):
-        documents = "" if raw else f"{counts['validation_documents']:,} documents, "
+        documents = f"{counts['validation_documents']:,} documents, " if has_documents else ""
         facts["Validation files"] = f"{documents}{held_out:,} tokens"
     if source.left_out:
         facts["Left out or cut"] = ", ".join(
@@ -64,12 +112,12 @@ def _source(card: Card, name: str, colour: int) -> Iterator[Block]:
     yield Facts(facts)
     if source.tiers:
         yield Table(
-            [">tier", "meaning", ">documents", ">characters", "in this arm"],
-            [[t.tier, t.name, t.documents, t.characters, "yes" if t.kept else "no"] for t in source.tiers],
+            [">tier", "meaning", *[">characters"] * has_text, ">documents", f">{_trained_label(lookups)}"],
+            [[t.tier, t.name, *[t.characters] * has_text, t.documents, t.trained_documents] for t in source.tiers],
         )
     if source.cleaning:
-        yield from cleaning_blocks(source.cleaning)
-    yield from _lengths(name, source, colour)
+        yield from cleaning_blocks(_with_short_names(source.cleaning, roots))
+    yield from _lengths(card, name, colour)
 
 
 def _shortened(text: str) -> str:
@@ -77,10 +125,11 @@ def _shortened(text: str) -> str:
     return text if extra <= 0 else f"{text[:_MOST_CHARACTERS]} [and {extra:,} more characters]"
 
 
-def _sample(card: Card, row: ShownRow) -> Iterator[Block]:
+def _sample(card: Card, row: ShownRow, roots: Roots) -> Iterator[Block]:
     number = row.position if isinstance(row, Chunk) else row.row
     where = f"Epoch {row.epoch}, position {row.position}" if isinstance(row, Window) else f"Row {number}"
-    origin = row.file if row.record is None else f"{row.file}, record {row.record}, id {row.id}"
+    file = roots.shorten(roots.hide(row.file))
+    origin = file if row.record is None else f"{file}, record {row.record}, id {row.id}"
     cropped = f", after a crop of {row.crop:,}" if isinstance(row, Window) and row.crop else ""
     yield Paragraph(f"{where}: {row.targets:,} targets{cropped}, from {row.source} ({origin})")
     if isinstance(row, Window | Chunk) and card.sources[row.source].unit == "example":
@@ -107,11 +156,11 @@ def outline(card: Card, lookups: Lookups[Any]) -> Iterator[Block]:
     yield from lookups.card_mixture()
     yield Heading(2, "Sources and licences")
     for colour, name in enumerate(card.sources):
-        yield from _source(card, name, colour)
+        yield from _source(card, lookups, name, colour)
     yield Heading(2, "Sample rows")
     yield Paragraph(f"The first rows of each source {lookups.SAMPLES_FROM}.")
     for row in card.samples:
-        yield from _sample(card, row)
+        yield from _sample(card, row, lookups.locked.declared.roots(row.source))
     yield Heading(2, "Rebuilding")
     yield Paragraph(
         f"Take the project's manifests folder, with locks/{card.arm}.json, and put the input files where the recipe "
