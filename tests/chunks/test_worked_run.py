@@ -1,54 +1,33 @@
-"""Follows the worked run of docs/pretraining.md on the real corpus, and checks the output that the page shows."""
+"""Follows docs/pretraining.md, on the sample and on the real corpus, and checks the output that the page shows."""
 
 import json
-import re
-import shlex
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from pipeline import Receipt, open_arm
-from tests.projects import LICENCE, cli, edit_recipe
-
-PAGE = (Path(__file__).parents[2] / "docs/pretraining.md").read_text(encoding="utf-8")
-SOURCES = f"""
-[sources.english]
-files = ["data/web-en/*.jsonl.zst"]
-validation = 0.01
-{LICENCE}
-[sources.maths]
-files = ["data/instruct/*.jsonl.gz"]
-unit = "example"
-{LICENCE}"""
+from tests.manual import follow
+from tests.projects import cli
 
 
-def run(command, shown):
-    program, *words = shlex.split(command, comments=True)
-    if program != "pipeline":
-        subprocess.run(command, shell=True, check=True)
-        return
-    result = cli(None, *words, status=int(command.endswith("# exits 1")))
-    lines = iter(line.split() for line in result.out.splitlines())
-    assert [line for line in shown if line.split() not in lines] == [], result.out
-    assert "changes earlier steps" not in result.err
+@pytest.fixture(params=["sample", "real corpus"])
+def stand_ins(request):
+    if request.param == "sample":
+        return {}
+    shared = request.getfixturevalue("shared")
+    return {
+        "corpus/aa.jsonl": shared / "corpus/web-zh/part-0.parquet",
+        "corpus/ab.jsonl": shared / "corpus/web-en",
+        "corpus/ac.jsonl": shared / "corpus/web-zh/part-1.parquet",
+        "../data/chat.jsonl": shared / "corpus/instruct/train.jsonl.gz",
+        "manifests/tokenizers/8k.model": shared / "golden/12k.model",
+        "page-243": "javaguide-00750",  # the document of row 69
+    }
 
 
-def test_a_run_that_is_changed_three_times_has_one_receipt(golden, tmp_path, monkeypatch):
+def test_a_run_that_is_changed_three_times_has_one_receipt(stand_ins, tmp_path, monkeypatch):
     pytest.importorskip("torch")
-    root = shutil.copytree(golden, tmp_path / "copy", symlinks=True)
-    monkeypatch.chdir(root)
-    recipe = root / "manifests/recipe.toml"
-    blocks = re.findall(r"```(\w+)\n(.*?)```", PAGE.partition("## A worked run")[2], re.DOTALL)
-    for language, text in [("toml", SOURCES), *blocks]:
-        if language == "toml":
-            recipe.write_text(f"{recipe.read_text()}\n{text}")
-        elif language == "diff":
-            edit_recipe(root, *(line[1:] for line in text.splitlines()))
-        else:
-            for command, *shown in map(str.splitlines, re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]):
-                run(command, shown)
+    monkeypatch.chdir(tmp_path)
+    root = follow("docs/pretraining.md", tmp_path, stand_ins)
 
     receipt = Receipt()
     for batch in open_arm("base").batches(4, "packed"):
