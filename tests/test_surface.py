@@ -16,21 +16,20 @@ COMMANDS = {
     "init": "--web --chat --instruct --license --origin --source --license-url --redistribution --tokenizer --eos "
     "--set --registry --dataset --mix --text --context",
     "prepare": "--all --update --workers --ray",
-    "verify": "--quick --sample --run --workers --ray",
-    "train": "--steps --batch-size --out --stop-after --branch --set",
+    "verify": "--quick --locks --sample --run --workers --ray",
+    "train": "--steps --batch-size --out --stop-after --url --cache-bytes --branch --set",
     "status": "",
     "plan": "--batch-size --layout",
     "show": "--step --batch-size --layout --epoch --position --rank --micro --run",
     "find": "--id --text --batch-size --layout --limit --run",
     "removed": "--source --reason --out",
-    "diff": "",
+    "diff": "--batch-size",
     "report": "--out",
     "compare": "--plot",
     "export": "--format --out --full",
     "push": "--repair --workers",
     "pull": "--workers",
     "clean": "--dry-run",
-    "schema": "",
     "tokenizer train": "--vocab-size --source",
     "tokenizer add": "--eos",
 }
@@ -160,7 +159,7 @@ def flags_by_command(group, prefix=""):
 
 def test_commands_and_flags():
     expected = {name: {*flags.split(), "--root", "--json"} for name, flags in COMMANDS.items()}
-    assert flags_by_command(typer.main.get_command(app)) == expected
+    assert flags_by_command(typer.main.get_command(app)) == expected | {"schema": set()}
 
 
 def parameters(function):

@@ -1,7 +1,7 @@
 """One build at a time in a store."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from pipeline.observer import Observer
 from stages.errors import InputError
@@ -29,3 +29,11 @@ def exclusive(store: Store, observer: Observer) -> Iterator[None]:
         yield
         if held:
             store.clear_tmp()
+
+
+def tidy(store: Store) -> None:
+    """Clear away what a killed build left, even if nothing is left to build. It waits for no other build."""
+    if store.tmp.is_dir():
+        with suppress(InputError, OSError), file_lock(store.root / BUILD_LOCK, InputError("busy")) as held:
+            if held:
+                store.clear_tmp()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from pipeline.build.exclusive import exclusive
+from pipeline.build.exclusive import exclusive, tidy
 from pipeline.build.preload import preloading
 from pipeline.build.workers import Workers
 from pipeline.executors.pools import Engine
@@ -169,6 +169,7 @@ def prepare(
     try:
         with preparer.resources:
             register(project)
+            tidy(project.store)
             with preloading(update or not project.store.root.exists()):
                 inputs = each(lambda name: find_inputs(project, arms[name], preparer.digests), arms)
             locks = each(lambda name: preparer.binding_lock(arms[name], inputs[name]), inputs)

@@ -13,7 +13,7 @@ _KNOWN_AS = [
     ("mix", "an arm", "datasets dataset mixture blend"),
     ("seed", "an arm", "data_seed random_seed shuffle_seed"),
     ("tokenizer", "an arm", "tokenizer_name tokenizer_path"),
-    ("weight", "a mix entry", "probability prob proportion ratio"),
+    ("weight", "a mix entry", "probability proportion ratio"),
     ("passes", "a mix entry", "repeat repeats upsample"),
     ("documents", "a mix entry", "max_samples num_samples samples limit"),
     ("files", "a source", "path paths data_files data_path glob train_file"),

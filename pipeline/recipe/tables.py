@@ -24,6 +24,8 @@ _TOML_WORDS = {
 
 def _types_at(kind: inspect.Type, names: list[str]) -> list[inspect.Type]:
     """The types that may stand at a path of keys."""
+    if isinstance(kind, inspect.Metadata):
+        return _types_at(kind.type, names)
     if isinstance(kind, inspect.UnionType):
         return [found for option in kind.types for found in _types_at(option, names)]
     if isinstance(kind, inspect.ListType):

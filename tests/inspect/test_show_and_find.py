@@ -126,7 +126,10 @@ def test_find_says_why_no_step_trains_on_a_document(arms):
     def reasons(*arguments):
         return [match["reason"] for match in cli(arms, "find", *arguments, "--json").json["documents"]]
 
-    assert reasons("odd", "--id", "twin") == [None, "it is excluded by `where`, `dedup` or `exclude`"]
+    assert reasons("odd", "--id", "twin") == [
+        None,
+        "it is excluded (duplicate): it equals data/odd[b]\x1b[1m.jsonl record 3 (id twin)",
+    ]
     assert reasons("odd", "--text", "aab") == reasons("odd", "--text", "b aaab") == reasons("odd", "--id", "twin")
     assert reasons("odd", "--id", "long") == ["its text was dropped, and has no window"]
     assert set(reasons("main", "--text", "e", "--limit", 999)) >= {

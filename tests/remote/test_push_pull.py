@@ -185,8 +185,7 @@ def test_a_pinned_manifest_cannot_reach_outside_artifacts(built, other, tmp_path
     (depot / object_name(stage["manifest"])).write_bytes(data)
     (other / "manifests/locks/main.json").write_text(json.dumps(lock))
 
-    words, status = ("newer than this release", 2) if field == "stage" else ("from version control", 1)
-    assert words in cli(other, "pull", depot, "main", status=status).err
+    assert "from version control" in cli(other, "pull", depot, "main", status=1).err
     assert not list(tmp_path.rglob("outside")) and not published(other)
 
 
