@@ -133,6 +133,12 @@ class RemovalsNode(_FilterNode):
             yield f"In `{name}`, documents with no row in `attributes`: {lacking:,}.{fate} Check that the ids agree."
         if self.settings.attributes and not manifest.attribute_fields:
             yield f"In `{name}`, no test of `where` reads a field of `attributes`, so they filter nothing."
+        for index, test in enumerate(self.settings.where):
+            if f"idle_list_{index}" in manifest.counts:
+                yield (
+                    f"In `{name}`, no document's `{test.field}` is in its `not_in_file` list, so that removes nothing. "
+                    "A list has one whole value a line, without quotes."
+                )
         for entry, counts in zip(self.settings.decontaminate, manifest.benchmarks, strict=True):
             if counts.too_short:
                 yield (

@@ -15,6 +15,7 @@ from stages.store.shards import Shard, shards_of
 from stages.store.views import Tokens
 
 _SHARDS_PER_TASK = 64
+_PADDING = " \t\xa0\ufeff"  # lists that were joined with `cat` have the byte-order mark of each
 
 
 def read_ids(file: InputFile) -> set[str]:
@@ -26,8 +27,10 @@ def read_ids(file: InputFile) -> set[str]:
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
-        raise InputError(f"{file.name} is not UTF-8 text.\nGive `withdraw` a plain file with one id a line.") from None
-    return {line.strip(" \t") for line in text.replace("\r", "\n").split("\n")} - {""}
+        text = None
+    if text is None or "\0" in text:  # as in UTF-32, and in UTF-16 without a byte-order mark
+        raise InputError(f"{file.name} is not UTF-8 text.\nGive `withdraw` a plain file with one id a line.")
+    return {line.strip(_PADDING) for line in text.replace("\r", "\n").split("\n")} - {""}
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class _Search:
     def __call__(self) -> list[tuple[str, int, int]]:
         found = []
         for shard in self.shards:
-            ids = [id.strip(" \t") for id in shard.id_spans().strings()]
+            ids = [id.strip(_PADDING) for id in shard.id_spans().strings()]
             if listed := [document for document, id in enumerate(ids) if id in self.ids]:
                 bounds = shard.offsets()[shard.document_bounds()].astype(np.int64) + shard.first_token
                 found += [(ids[number], int(bounds[number]), int(bounds[number + 1])) for number in listed]

@@ -56,9 +56,8 @@ def _id_of(part: Part, record: int, value: object) -> str:
 def _verdict_table(scratch: Scratch, tests: list[Test], part: Part) -> tuple[Table, set[int]]:
     """With the indices of the tests whose field it has."""
     ids, verdicts, given = list[str](), [Verdicts(test, part) for test in tests], [list[int]() for _ in tests]
-    for record, values in read_fields(
-        part, [*(test.condition.field or "" for test in tests), str(part.file.settings.text)]
-    ):
+    names = [*(test.condition.field or "" for test in tests), str(part.file.settings.text)]
+    for record, values in read_fields(part, names, strict=True):
         for verdict, rows, value in zip(verdicts, given, values, strict=False):
             verdict.present |= value is not MISSING
             if not is_absent(value) and value != "":  # so that another file may give what this one leaves empty
@@ -121,7 +120,9 @@ class Attributes:
     def join(self, corpus: Corpus, scratch: Scratch, work: Work) -> Iterator[Joined]:
         ids = list(run_tasks(work, partial(_id_table, scratch), corpus.select(range(VALIDATION + 1))))
         join = partial(_join, len(self._tables), [test.index for test in self.tests])
+        without_row = 0
         for joined in run_tasks(work, join, key_ranges(self._tables + ids)):
+            without_row += len(joined.without_row)
             for test in self.tests:
                 if len(doubtful := joined.in_doubt[test.index]):
                     raise InputError(
@@ -130,3 +131,8 @@ class Attributes:
                         "Keep one row for each id, and give each document an id of its own."
                     )
             yield joined
+        if self.tests and without_row == len(corpus) > 0:
+            raise InputError(
+                f"No document has a row in `attributes`. The first has the id {corpus.id_of(0)!r}.\n"
+                "Spell the ids in those files exactly so: `7.0` is not `7`."
+            )

@@ -1,6 +1,7 @@
 """`where`: a document goes if it fails a test on a field, an attribute or a measure of its text. Fields and text are
 read from the inputs again, so that changing a threshold never tokenizes again."""
 
+import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from stages.stage import Work
 from stages.tiers.corpus import BLOCK_DOCUMENTS, Corpus, FilePart, Readable
 from stages.tiers.filters.attributes import Attributes
 from stages.tiers.filters.base import Findings, removed
-from stages.tiers.filters.conditions import Test, judge, tests_id
+from stages.tiers.filters.conditions import Test, digests_of, judge, tests_id
 from stages.tiers.settings import VALIDATION, Condition, Reason
 from stages.tiers.spill import Scratch, Spilled, wide_keys
 from stages.tiers.text.reading import read_texts, stored_texts
@@ -22,11 +23,20 @@ from stages.tokenize.scheduling import FileJob, map_parts
 
 
 def _line_digests(part: Part) -> list[np.ndarray]:
-    return [wide_keys(*batch.documents.digests.T) for batch in read_texts(part)]
+    return [
+        # Lists that were joined with `cat` have the byte-order mark of each.
+        digests_of(line.lstrip("\ufeff") for line in batch.texts.strings())
+        if codecs.BOM_UTF8 in batch.texts.data.tobytes()
+        else wide_keys(*batch.documents.digests.T)
+        for batch in read_texts(part)
+    ]
 
 
 def _value_list(files: Sequence[Readable], scratch: Scratch, work: Work) -> Spilled:
-    by_file = map_parts([FileJob(*file, _line_digests) for file in files], work)
+    try:
+        by_file = list(map_parts([FileJob(*file, _line_digests) for file in files], work))
+    except InputError as error:
+        raise InputError(f"{error}\nA list takes no reader keys: give it as UTF-8, with one value a line.") from None
     batches = [batch for parts in by_file for part in parts for batch in part]
     return scratch.save(np.sort(np.concatenate([np.empty(0, "S16"), *batches])))
 
@@ -76,8 +86,11 @@ class Where:
         tests = [Test(index, condition, lists.get(index)) for index, condition in enumerate(self.conditions)]
         passed = len(tests)
         first_failed = np.full(len(corpus), passed, np.min_scalar_type(passed))
+        idle_lists = set(lists)
 
         def note(index: int, documents: np.ndarray) -> None:
+            if len(documents):
+                idle_lists.discard(index)
             if not self.conditions[index].validation:
                 documents = documents[corpus.tiers[documents] != VALIDATION]
             first_failed[documents] = np.minimum(first_failed[documents], index)
@@ -107,6 +120,9 @@ class Where:
                 f"`{self.conditions[min(unseen)].field}` that `where` tests.\n"
                 "Correct its name; a dotted name reaches into a record."
             )
+        findings.counts |= {
+            f"idle_list_{index}": 1 for index in sorted(idle_lists) if self.conditions[index].not_in_file
+        }
         for start in range(0, len(corpus), 8 * BLOCK_DOCUMENTS):
             documents = start + np.flatnonzero(first_failed[start : start + 8 * BLOCK_DOCUMENTS] < passed)
             yield removed("where", documents, rule=first_failed[documents])

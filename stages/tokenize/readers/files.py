@@ -45,8 +45,11 @@ def read(part: Part, tally: Tally) -> Iterator[Records]:
             yield _unspaced(records) if part.file.settings.unspace else records
 
 
-def read_fields(part: Part, names: Sequence[str]) -> Iterator[tuple[int, list[Any]]]:
-    """Each record's number in the part, and its value at each dotted name. Records that `read` skips may be there."""
+def read_fields(part: Part, names: Sequence[str], *, strict: bool = False) -> Iterator[tuple[int, list[Any]]]:
+    """Each record's number in the part, and its value at each dotted name. Records that `read` skips may be there.
+
+    One that cannot be parsed is left for `read` to refuse. `strict` is for files that `read` never sees.
+    """
     folded = [fields.fold(name) for name in names]
 
     def wanted(key: str) -> bool:
@@ -55,6 +58,8 @@ def read_fields(part: Part, names: Sequence[str]) -> Iterator[tuple[int, list[An
     with _readable(part.file.name):
         for number, row in enumerate(part.file.reader.rows(part, wanted)):
             if isinstance(row, BadRecord):
+                if strict:
+                    raise InputError(f"{part.locate(number)}: {row}.")
                 continue
             try:
                 yield number, [fields.lookup(row, name) for name in names]
