@@ -54,7 +54,7 @@ def test_a_system_prompt_from_the_recipe_moves_no_mask(tmp_path):
     question = {"role": "user", "content": "Name a tree."}
     wrong, right = ({"role": "assistant", "content": text} for text in ("Moss.", "Oak."))
     flagged = {"messages": [question, wrong | {"weight": 0}, question, right]}
-    completed = {"prompt": [question, wrong], "completion": [question, right]}
+    completed = {"prompt": [question, wrong], "completion": [right]}
     for row in chat.build(tmp_path, [flagged, completed], 'system = "Be brief."').rows:
         assert row.startswith("<|im_start|>system\nBe brief.") and row.count("⟦") == 1 and "⟦Oak.<|im_end|>⟧" in row
 
@@ -104,3 +104,10 @@ def test_small_files_are_grouped_by_the_frozen_numbers():
 def test_a_fraction_of_a_pass_is_rounded_half_to_even():
     extra = extra_windows(Ranges.where(np.ones(3, bool)), Fraction(1, 2), seed=0, epochs=4)
     assert [len(epoch.numbers()) for epoch in extra] == [2, 1, 1, 2]
+
+
+def test_bounds_are_inclusive_and_a_mark_counts_as_a_letter(tmp_path):
+    pages = [{"id": f"{score}", "text": "e\u0301 12", "score": score} for score in range(4)]
+    tests = '{ field = "score", min = 1, max = 2 }, { measure = "letter_share", min = 0.5, max = 0.5 }'
+    cleaning.build(tmp_path, f"where = [{tests}]", pages)
+    assert list(cleaning.removed(tmp_path)) == ["0", "3"]
