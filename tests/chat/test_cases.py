@@ -240,3 +240,11 @@ def test_drop_says_what_it_did(tmp_path):
     left_out = cli(tmp_path, "plan", "a", "--json").json["sources"]["s"]["left_out"]
     assert left_out == {"validation_documents": 6, "dropped_sequences": 10 - dropped}
     assert sum(left_out.values()) + len(result.rows) == 20
+
+
+@pytest.mark.parametrize(("earlier", "warned"), [([], False), (["Moss."], True)])
+def test_a_prompt_that_a_whole_dialogue_lacks_is_warned_of(tmp_path, earlier, warned):
+    question, answer = {"role": "user", "content": "Name a plant."}, {"role": "assistant", "content": "Oak."}
+    prompt = [question, *({"role": "assistant", "content": text} for text in earlier)]
+    built = build(tmp_path, [{"prompt": prompt, "completion": [question, answer]}])
+    assert any("`prompt`" in warning for warning in built.warnings) == warned

@@ -83,6 +83,8 @@ def _add_turns(turns: Turns, row: dict[str, Any], names: FieldNames, values: dic
     if answer and whole.messages[0]["role"] in ("user", "system", "developer"):
         del values["response"]
         turns.add_all(answer)
+        if "prompt" in values and not _repeats(turns, values.pop("prompt")):
+            turns.notes.add(UNREAD + names["prompt"])
         return 0, False
 
     is_text = "prompt" in names and "messages" not in names and _as_turns(values["prompt"]) is None
@@ -118,6 +120,14 @@ def _add_turns(turns: Turns, row: dict[str, Any], names: FieldNames, values: dic
     if isinstance(values.get("reasoning"), str) and values["reasoning"].strip() and REASONING not in last:
         last[REASONING] = values.pop("reasoning")
     return prompt_turns, is_text and not answer
+
+
+def _repeats(turns: Turns, prompt: Any) -> bool:
+    """Whether a response that is a whole dialogue holds all of its prompt, which is then not read."""
+    asked = Turns()
+    asked.add_all(_as_turns(prompt) or [])
+    texts = [message["content"] for message in asked.messages] or strings_in(prompt)
+    return all(any(text.strip() in message["content"] for message in turns.messages) for text in texts)
 
 
 def _add_history(turns: Turns, history: list[Any]) -> None:
