@@ -17,6 +17,7 @@ _SPDX_IDS = {
         Apache-2.0 MIT MIT-0 0BSD BSD-2-Clause BSD-3-Clause ISC MPL-2.0 Unlicense CC0-1.0 PDDL-1.0 ODC-By-1.0 ODbL-1.0
         CC-BY-2.0 CC-BY-3.0 CC-BY-4.0 CC-BY-SA-3.0 CC-BY-SA-4.0 CC-BY-NC-3.0 CC-BY-NC-4.0 CC-BY-NC-SA-3.0
         CC-BY-NC-SA-4.0 CC-BY-ND-4.0 CC-BY-NC-ND-4.0 CDLA-Permissive-1.0 CDLA-Permissive-2.0 CDLA-Sharing-1.0
+        PSF-2.0 GPL-2.0-only GPL-2.0-or-later GPL-3.0-only GPL-3.0-or-later LGPL-3.0-only AGPL-3.0-only
     """.split()
 }
 _QUESTIONS = {
