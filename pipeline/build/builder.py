@@ -54,7 +54,7 @@ class Builder:
         A stage runs the revision that `lock` gives it, and otherwise the corrected rule.
         """
         run = _ArmBuild(self, spelled_as(declared, lock.request) if lock else declared, lock)
-        return run.all_stages(inputs, lock.revisions if lock else {}), run.seconds
+        return run.all_stages(inputs), run.seconds
 
 
 class _ArmBuild:
@@ -67,7 +67,8 @@ class _ArmBuild:
         self.artifacts = ArmArtifacts()
         self.seconds: dict[Place, float] = {}
 
-    def all_stages(self, inputs: Inputs, revisions: dict[Place, int]) -> LockedArm:
+    def all_stages(self, inputs: Inputs) -> LockedArm:
+        revisions = self.lock.revisions if self.lock else {}
         builder, kind = self.builder, kind_of(self.declared)
         tokenizer, locked_tokenizer = self._open_tokenizer()
         for node in kind.nodes:

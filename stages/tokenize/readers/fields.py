@@ -134,12 +134,17 @@ def _plan(keys: tuple[str, ...], settings: ReadSettings) -> FieldNames:
     plan = match(shapes, keys, settings.text) if settings.template == DEFAULT_TEMPLATE else in_template(keys, settings)
     if plan is None:
         raise BadRecord(no_fields(keys, settings))
+    return with_id(plan, keys, settings)
+
+
+def with_id(names: FieldNames, keys: tuple[str, ...], settings: ReadSettings) -> FieldNames:
+    """Adds the id field, and refuses a chosen name that two columns have."""
     if id_field(settings) and (key := find(id_field(settings), keys)) is not None:
-        plan["id"] = key
-    for key in plan.values():
+        names["id"] = key
+    for key in names.values():
         if keys.count(key) > 1:
             raise BadRecord(f"two columns are named {shown(key)}. Rename one")
-    return plan
+    return names
 
 
 _remembered_plan = functools.lru_cache(maxsize=256)(_plan)

@@ -6,8 +6,7 @@ from collections.abc import Collection
 
 import msgspec
 
-from stages.tokenize.readers.fields import FieldNames, find, id_field, listed, no_fields, shape_of, shown
-from stages.tokenize.readers.parts import BadRecord
+from stages.tokenize.readers.fields import FieldNames, find, listed, no_fields, shape_of, shown, with_id
 from stages.tokenize.readers.settings import ReadSettings
 
 _MESSAGES = ("messages", "conversations", "contents", "conversation")
@@ -73,12 +72,7 @@ def _example_fields(keys: tuple[str, ...], settings: ReadSettings) -> FieldNames
     for part, choices in (given | usual | given).items():
         if (key := _first(choices, [key for key in keys if key not in names.values()])) is not None:
             names[part] = key
-    if id_field(settings) and (key := find(id_field(settings), keys)) is not None:
-        names["id"] = key
-    for key in names.values():
-        if keys.count(key) > 1:
-            raise BadRecord(f"two columns are named {shown(key)}. Rename one")
-    return names
+    return with_id(names, keys, settings)
 
 
 _remembered = functools.lru_cache(maxsize=256)(_example_fields)
