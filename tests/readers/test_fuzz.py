@@ -41,6 +41,7 @@ SEEDS = [
     ("a.arrow", table_bytes(pa.table({"text": TABLE["text"].dictionary_encode()}), "feather"), {}),
     ("a.arrow", table_bytes(pa.Table.from_pylist(CHATS), "arrow"), {"unit": "turn"}),
     ("a.csv", b'Title\nid, "text"\n1, "a, b"\n2, c\n', {}),
+    ("a.json", json.dumps(ROWS[0], indent=1).encode(), {}),
 ]
 SPLINTERS = [
     *(bytes([byte]) for byte in b'"\\,;:[]{}\n\r\t 0-.eE\0\x80\xff'),
@@ -100,6 +101,10 @@ def test_damage_ends_in_records_or_the_clear_error(write, small, monkeypatch, se
             plain.setattr(json_records, "fast_records", lambda *_: None)
             plain.setattr(delimited, "_fast_records", lambda *_: None)
             assert outcome(read, path, **chosen) == result, path.read_bytes()
+        if ".json" in name:
+            with monkeypatch.context() as shortcut:
+                shortcut.setattr(json_records, "FEW_RECORDS", 32)
+                assert outcome(read, path, **chosen) == result, path.read_bytes()
         values = outcome(field_values, path, ["n", "n.text"], **chosen)
         assert isinstance(values, str) or isinstance(result, str) or len(values) >= len(result.numbers)
         outcome(files.describe, path, name, ReadSettings())
@@ -111,6 +116,14 @@ def test_ordinary_records_take_the_fast_paths(write, monkeypatch):
     for seed in (0, 1, 2, 4, 5, 7, 8, 15, 17, 18):
         name, data, settings = SEEDS[seed]
         assert read(write(name, data), **settings).flat
+
+
+@pytest.mark.parametrize("content", [jsonl(ROWS), b"\r\n" + jsonl(ROWS[:1]).rstrip(), jsonl(ROWS[:1], indent=1)])
+def test_a_small_json_file_needs_no_kernel(write, monkeypatch, content):
+    expected = read(path := write("a.json", content))
+    monkeypatch.setattr(json_records, "FEW_RECORDS", 32)
+    monkeypatch.setattr(json_records, "_block", None)
+    assert read(path) == expected
 
 
 def test_utf8_validation_equals_python():

@@ -4,6 +4,7 @@ Each format has a `Reader`, which cuts a file into parts and reads each in batch
 import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -44,6 +45,11 @@ def invalid_bytes(found: dict[str, Any]) -> BadRecord:
     )
 
 
+@cache
+def _reader_of(format: str) -> "Reader":
+    return cast(Reader, importlib.import_module(f"stages.tokenize.readers.{FORMATS[format].reader}"))
+
+
 @dataclass(frozen=True)
 class File:
     path: Path
@@ -52,8 +58,7 @@ class File:
 
     @property
     def reader(self) -> "Reader":
-        module = FORMATS[cast(str, self.settings.format)].reader
-        return cast(Reader, importlib.import_module(f"stages.tokenize.readers.{module}"))
+        return _reader_of(self.settings.format)
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.name}: {message}")

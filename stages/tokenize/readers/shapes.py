@@ -1,6 +1,7 @@
 """From rows of Python values to `Records`. This path defines what a record means; faster ones must agree with it."""
 
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -163,16 +164,20 @@ def _records(numbers: list[int], batch: list[Record], settings: ReadSettings) ->
     return Records(
         numbers=np.array(numbers, np.int64),
         texts=_spans([text for record in batch for text in record.texts]),
-        bounds=np.cumsum([0, *(len(record.texts) for record in batch)], dtype=np.int64),
+        bounds=_edges([record.texts for record in batch]),
         ids=_spans([record.id for record in batch]),
         examples=[record.example for record in batch if record.example] if settings.unit == "example" else None,
     )
 
 
+def _edges(items: list[Any]) -> np.ndarray:
+    """Where each item starts if they are laid end to end, and then where the last ends."""
+    return np.fromiter(accumulate(map(len, items), initial=0), np.int64, len(items) + 1)
+
+
 def _spans(texts: list[bytes]) -> Spans:
-    sizes = np.fromiter(map(len, texts), np.int64, len(texts))
-    ends = np.cumsum(sizes)
-    return Spans(np.frombuffer(b"".join(texts), np.uint8), ends - sizes, ends)
+    edges = _edges(texts)
+    return Spans(np.frombuffer(b"".join(texts), np.uint8), edges[:-1], edges[1:])
 
 
 def next_numbers(tally: Tally, count: int) -> np.ndarray:

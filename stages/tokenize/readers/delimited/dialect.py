@@ -66,7 +66,7 @@ def _delimiters(settings: ReadSettings) -> str:
 
 def dialect_of(file: File, text: Text) -> Dialect:
     delimiters = _delimiters(file.settings)
-    if not text.head.strip() and len(text.head) < HEAD_BYTES:
+    if text.is_all_head and not text.head.strip():
         return Dialect(delimiters[0], (), has_lf=True)
     return (_with_header if file.settings.header else _without_header)(file, text, delimiters)
 
@@ -146,7 +146,7 @@ def _without_header(file: File, text: Text, delimiters: str) -> Dialect:
         choices = " or ".join(map(repr, exact or fitting))
         raise file.error(f"the columns could be split at {choices}.\nSet `delimiter` on the source.")
     delimiter = (exact or fitting or delimiters)[0]
-    if not widths[delimiter] and len(text.head) == HEAD_BYTES:
+    if not widths[delimiter] and not text.is_all_head:
         raise file.error(f"no row ends in the first {HEAD_BYTES:,} bytes.\nGive the file a header row.")
     width = widths[delimiter][0] if widths[delimiter] else 1
     if file.settings.text is None and width > 1:

@@ -71,8 +71,8 @@ def _fast_records(part: Part, tally: Tally, raw: Spans) -> Records | None:
 
 
 def _could_be_header(texts: Spans, name: str) -> bool:
-    size = len(name.encode(errors="surrogateescape"))
-    alike = texts.select(np.isin(texts.ends - texts.starts, (size, size + len(codecs.BOM_UTF8))))
+    longer_by = texts.ends - texts.starts - len(name.encode(errors="surrogateescape"))
+    alike = texts.select((longer_by == 0) | (longer_by == len(codecs.BOM_UTF8)))
     return any(text.removeprefix("\ufeff") == name for text in alike.strings())
 
 

@@ -25,9 +25,8 @@ def fast_records(
         return None
     data = raw.data[raw.starts[0] : raw.ends[-1]]
     bare = settings.unit == "turn"
-    plan = (
-        {} if bare else _plan_of(next((row for row in map(row_at, range(len(raw))) if row is not None), None), settings)
-    )
+    filled = (row for row in map(row_at, range(len(raw))) if row is not None)
+    plan = {} if bare else _plan_of(next(filled, None), settings)
     if plan is None or not utf8.is_valid(data):
         return None
     text_key, id_key = plan.get("text", ""), plan.get("id", fields.id_field(settings))

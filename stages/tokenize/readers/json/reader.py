@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -20,10 +20,11 @@ from stages.tokenize.readers.parts import BadRecord, File, Part, Row, Sample, Wa
 from stages.tokenize.readers.records import Records, Tally
 from stages.tokenize.readers.text import blocks, scanners
 from stages.tokenize.readers.text.blocks import Block
-from stages.tokenize.readers.text.decoding import open_text
+from stages.tokenize.readers.text.decoding import Text, open_text
 
 SPLIT_HINT = '. If the file is one object that holds arrays of records, name one with `split = "NAME"`'
 SEEK_BYTES = 1 << 16
+FEW_RECORDS = 32  # in a file. Setting up the kernels takes longer than parsing these in Python
 # The bytes that close a record in each layout: a line end, a comma or bracket, nothing.
 CLOSERS = {"lines": None, "array": 1, "objects": 0}
 
@@ -52,22 +53,33 @@ def cut(file: File) -> Iterator[Part]:
     text = open_text(file)
     split = file.settings.split
     layout = "array" if split is not None else layout_of(text.head)
-    bodies: Iterator[Block | Range]
+    bodies: Iterable[Block | Range | bytes]
     if split is not None:
         bodies = json_containers.split_blocks(file, text.chunks, split)
     elif layout == "array":
         bodies = json_containers.array_blocks(file, text.chunks)
-    elif layout == "objects":
-        values = scanners.scanned(text.chunks, scanners.json_items, scanners.VALUES)
-        bodies = blocks.cut_blocks(file, values, hint=SPLIT_HINT)
-    elif text.offset is None:
-        bodies = blocks.cut_blocks(file, scanners.scanned(text.chunks, scanners.lines), hint=SPLIT_HINT)
-    else:
+    elif _is_small(file, text, layout):
+        bodies = [text.head]
+    elif layout == "lines" and text.offset is not None:
         bodies = _ranges(file, text.offset)
+    else:
+        bodies = _blocks(file, text.chunks, layout)
     found = {"format": "jsonl" if layout == "lines" else "json", "layout": layout, **text.found}
     for body in bodies:
         progress = body.stop / max(file.path.stat().st_size, 1) if isinstance(body, Range) else text.content.progress
         yield Part(file, found, body, progress)
+
+
+def _is_small(file: File, text: Text, layout: str) -> bool:
+    """Whether the file is one part that probably has few records, none of them too large."""
+    fits = text.is_all_head and len(text.head) <= min(parts.PART_BYTES, file.settings.max_record_bytes)
+    return fits and text.head.count(b"\n" if layout == "lines" else b"\n{") < FEW_RECORDS
+
+
+def _blocks(file: File, chunks: Iterable[bytes], layout: str) -> Iterator[Block]:
+    if layout == "lines":
+        return blocks.cut_blocks(file, scanners.scanned(chunks, scanners.lines), hint=SPLIT_HINT)
+    return blocks.cut_blocks(file, scanners.scanned(chunks, scanners.json_items, scanners.VALUES), hint=SPLIT_HINT)
 
 
 def _ranges(file: File, start: int) -> Iterator[Range]:
@@ -108,6 +120,8 @@ def _block(part: Part) -> Block:
     body = part.body
     if isinstance(body, Block):
         return body
+    if isinstance(body, bytes):
+        return next(_blocks(part.file, [body], part.found["layout"]))
     data = np.fromfile(part.file.path, np.uint8, body.stop - body.start, offset=body.start)
     if len(data) < body.stop - body.start:
         raise part.file.error("the file became shorter while it was read. Run again once it is complete.")
@@ -119,7 +133,19 @@ def _block(part: Part) -> Block:
     return Block(data, np.concatenate(edges), 0, body.unclosed)
 
 
+def _rows_of_small(part: Part) -> list[Row] | None:
+    """None for a part of a larger file, and where the general path must say what is wrong with a record."""
+    if not isinstance(part.body, bytes):
+        return None
+    texts = part.body.split(b"\n") if part.found["layout"] == "lines" else [part.body]
+    parsed = [parse(text, part.found) for text in texts if text.strip(WHITESPACE)]
+    return None if any(isinstance(row, BadRecord) for row in parsed) else parsed
+
+
 def read(part: Part, tally: Tally) -> Iterator[Records]:
+    if parsed := _rows_of_small(part):
+        yield from shapes.collect(part, tally, parsed)
+        return
     block = _block(part)
     for raw in block.filled_records(CLOSERS[part.found["layout"]]):
         row_at = functools.partial(_row_at, part, block, raw)

@@ -17,16 +17,16 @@ import zstandard
 from stages.tokenize.readers.parts import File
 
 CHUNK_BYTES = 1 << 20  # large, because each call into a library must win the GIL back afterwards
-MAGIC = {
-    "gzip": re.compile(rb"\x1f\x8b"),
-    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
-    "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90|1?A?Y?&?S?\Z)"),
-    "xz": re.compile(rb"\xfd7zXZ"),
-}
+_SIGNATURE = re.compile(
+    rb"(?P<gzip>\x1f\x8b)"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
+    rb"|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P\x90|1?A?Y?&?S?\Z))"
+    rb"|(?P<xz>\xfd7zXZ)"
+)
 
 
 def compression_of(head: bytes) -> str | None:
-    return next((name for name, magic in MAGIC.items() if magic.match(head)), None)
+    return found.lastgroup if (found := _SIGNATURE.match(head)) else None
 
 
 class Content:
@@ -35,16 +35,18 @@ class Content:
     def __init__(self, file: File) -> None:
         self._file = file
         self.progress = 0.0  # how much of the file has been read
-        with open(file.path, "rb") as stream:
-            self.compression = compression_of(stream.read(16))
+        self.compression: str | None = None  # known once the first chunk is asked for
 
     def __iter__(self) -> Iterator[bytes]:
-        file, compression = self._file, self.compression
+        file = self._file
         size = max(file.path.stat().st_size, 1)
-        with open(file.path, "rb", buffering=min(size + 1, CHUNK_BYTES)) as stream:
+        room = min(size + 1, CHUNK_BYTES)  # a read allocates all that it asks for, however small the file
+        with open(file.path, "rb", buffering=room) as stream:
             assert isinstance(stream, BufferedReader)
+            self.compression = compression = compression_of(stream.read(16))
+            stream.seek(0)
             try:
-                for chunk in _chunks(stream, compression):
+                for chunk in _chunks(stream, compression, room):
                     self.progress = min(stream.tell() / size, 1.0)
                     yield chunk
             except EOFError:
@@ -55,9 +57,9 @@ class Content:
                 raise file.truncated(f"its {compression} stream cannot be decoded ({error})") from None
 
 
-def _chunks(stream: BufferedReader, compression: str | None) -> Iterator[bytes]:
+def _chunks(stream: BufferedReader, compression: str | None, room: int) -> Iterator[bytes]:
     if compression is None:
-        return iter(lambda: stream.read(CHUNK_BYTES), b"")
+        return iter(lambda: stream.read(room), b"")
     return _zstd(stream) if compression == "zstd" else _members(stream, compression)
 
 
@@ -114,7 +116,7 @@ class _WholeFrames:
     def _walk(self) -> Iterator[bytes]:
         while self._stream.peek(1):
             magic = self._take(4)
-            if not MAGIC["zstd"].match(magic):
+            if compression_of(magic) != "zstd":
                 raise zstandard.ZstdError("other data follows the last frame")
             if magic != zstandard.FRAME_HEADER:  # a skippable frame
                 size = int.from_bytes(self._take(4), "little")

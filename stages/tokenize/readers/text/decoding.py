@@ -29,6 +29,7 @@ NOT_TEXT = {
     rb"\x04\x22\x4d\x18|7z\xbc\xaf|Rar!\x1a": "only gzip, zstd, bzip2 and xz are read. Unpack it",
 }
 UNMARKED_UTF16 = {"utf-16-le": rb"([^\0]\0){4}|[^\0]{0,999}?\n\0[^\n]*\n\0", "utf-16-be": rb"(\0[^\0]){4}"}
+_ANY_NOT_TEXT = re.compile(b"|".join(NOT_TEXT))
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Text:
     found: dict[str, Any]
     offset: int | None  # where the text starts in the file, or None if it is compressed or transcoded
     content: compression.Content
+
+    @property
+    def is_all_head(self) -> bool:
+        return len(self.head) < HEAD_BYTES
 
 
 def open_text(file: File) -> Text:
@@ -76,13 +81,15 @@ def _joined(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _refuse_binary(file: File, head: bytes) -> None:
-    for magic, reason in NOT_TEXT.items():
-        if re.match(magic, head):
-            raise file.error(f"this is not text: {reason}.")
+    if _ANY_NOT_TEXT.match(head):
+        reason = next(reason for magic, reason in NOT_TEXT.items() if re.match(magic, head))
+        raise file.error(f"this is not text: {reason}.")
     if compression.compression_of(head):
         raise file.error("this file is compressed twice. Decompress it once.")
+    if file.settings.encoding is not None or b"\0" not in head:
+        return
     for encoding, pattern in UNMARKED_UTF16.items():
-        if file.settings.encoding is None and re.match(pattern, head):
+        if re.match(pattern, head):
             raise file.error(
                 "this looks like UTF-16 without a byte-order mark.\n"
                 f'Set `encoding = "{encoding}"`, or `encoding = "utf-8"` if the NUL characters are meant.'
