@@ -5,7 +5,7 @@ import msgspec
 import typer
 
 from pipeline.cli.options import AsJson, Root
-from pipeline.cli.output import print_json, print_table, say
+from pipeline.cli.output import from_here, print_json, print_table, say
 from pipeline.cli.progress import Display
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def compare(
         print_json(msgspec.to_builtins(comparison) | {"plot": str(plot)})
     else:
         _render(comparison)
-        say(f"Drew {plot}")
+        say(f"Drew {from_here(plot)}")
 
 
 def _render(comparison: "Comparison") -> None:

@@ -1,5 +1,4 @@
-import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -7,6 +6,7 @@ from pipeline.cli.asking import BatchSize
 from pipeline.cli.options import AsJson, Root, global_root, open_project
 from pipeline.cli.output import print_json, print_table, say
 from pipeline.cli.progress import Display
+from pipeline.recipe.spelling import as_written
 from stages.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,10 +44,6 @@ def diff(
     raise typer.Exit(0 if result.same else 1)
 
 
-def _value(value: Any) -> str:
-    return "not set" if value is None else json.dumps(value, ensure_ascii=False)
-
-
 def _where(first: "FirstDifference") -> str:
     if first.batch_size:
         then = "differ" if first.a and first.b else f"part, since {'B' if first.a else 'A'} ends"
@@ -71,7 +67,8 @@ def _render(result: "Diff") -> None:
         say(f"{label}  {side.digest or 'not locked':12.12}  {side.name}{remark}")
     say()
     if result.settings:
-        print_table(["setting", "A", "B"], [(row.key, _value(row.a), _value(row.b)) for row in result.settings])
+        rows = [(row.key, as_written(row.key, row.a), as_written(row.key, row.b)) for row in result.settings]
+        print_table(["setting", "A", "B"], rows)
         say()
     if result.inputs:
         shown = result.inputs[:_MOST_INPUTS_SHOWN]

@@ -4,6 +4,7 @@ its control characters are spelled out so that they cannot steer the terminal.""
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -75,3 +76,8 @@ def size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
+
+
+def from_here(path: str | Path) -> str:
+    """A path as the user would type it: relative, if it lies below the current folder."""
+    return str(Path(path).relative_to(Path.cwd()) if Path(path).is_relative_to(Path.cwd()) else path)

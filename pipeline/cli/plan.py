@@ -1,15 +1,16 @@
 from typing import TYPE_CHECKING
 
-from pipeline.cli.asking import BatchSize, Layout
+from pipeline.cli.asking import BatchSize, Layout, one_line
 from pipeline.cli.options import ArmName, AsJson, Root, open_project
-from pipeline.cli.output import print_json, print_table, say
+from pipeline.cli.output import console, print_json, print_table, say
 from pipeline.cli.progress import Display
-from pipeline.cli.removed import print_cleaning
+from pipeline.text import inert
 from stages.tokenize.chat.account import describe
 
 if TYPE_CHECKING:
-    from pipeline.inspect.answers import RunPlan
+    from pipeline.inspect.answers import Cleaning, RunPlan
 
+_SAMPLE_COLUMNS = 44
 _LOCK_NOTES = {
     "none": "It has no lock yet. `pipeline prepare {arm}` writes one.",
     "same": "This is what its lock pins.",
@@ -24,14 +25,18 @@ def plan(
     """Say what a run will consume: steps, targets, padding, shares and repeats. It writes no lock."""
     from pipeline.inspect.plan import plan
 
-    result = plan(open_project(root), arm, batch_size, layout, Display())
+    project = open_project(root)
+    result = plan(project, arm, batch_size, layout, Display())
     if as_json:
         print_json(result)
         return
+    declared = project.recipe.declare(arm)
+    for phase in result.phases or ():  # they have the lock's `${1}` for an absolute folder
+        phase.withdraw = list(map(declared.roots(declared.arm.mix[0].source).reveal, phase.withdraw))
     (_render_stream if result.steps is None else _render_run)(result)
     for name, source in result.sources.items():
         if source.cleaning:
-            print_cleaning(name, source.cleaning)
+            _render_cleaning(name, source.cleaning)
     say()
     for name, source in result.sources.items():
         counts = ", ".join(f"{what.replace('_', ' ')} {count:,}" for what, count in source.left_out.items())
@@ -75,3 +80,28 @@ def _render_stream(plan: "RunPlan") -> None:
             for name, source in plan.sources.items()
         ],
     )
+
+
+def _render_cleaning(source: str, cleaning: "Cleaning") -> None:
+    from rich.text import Text
+
+    def wrapped(id: str, text: str) -> str:
+        lines = Text(inert(f"id {one_line(id)}\n{text}\n")).wrap(console(), _SAMPLE_COLUMNS)
+        return "\n".join(line.plain for line in lines)
+
+    say(f"\nFilters of {source}", style="bold")
+    for rule in cleaning.rules:
+        say(one_line(f"  {rule}"))
+    say("  removed: " + ", ".join(f"{reason} {count:,}" for reason, count in cleaning.removed.items()))
+    for found in cleaning.benchmarks:
+        short = f"; {found.too_short:,} are too short to look for" if found.too_short else ""
+        say(one_line(f"  {found.files}: {found.found:,} of {found.items:,} items found ({found.share:.1%}){short}"))
+    if cleaning.samples:
+        say()
+        print_table(
+            ["reason", ">score", "removed", "its match"],
+            [
+                (pair.reason, f"{pair.score:.3f}", wrapped(pair.id, pair.text), wrapped(pair.match_id, pair.match_text))
+                for pair in cleaning.samples
+            ],
+        )

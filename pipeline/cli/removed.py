@@ -7,14 +7,11 @@ import typer
 
 from pipeline.cli.asking import one_line
 from pipeline.cli.options import ArmName, AsJson, Root, open_project
-from pipeline.cli.output import console, print_json, print_table, say
+from pipeline.cli.output import print_json, say
 from pipeline.cli.progress import Display
-from pipeline.text import inert
 
 if TYPE_CHECKING:
-    from pipeline.inspect.answers import Cleaning, Removal
-
-_SAMPLE_COLUMNS = 44
+    from pipeline.inspect.answers import Removal
 
 
 def removed(
@@ -56,29 +53,3 @@ def removed(
     by_reason = ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
     summary = f"Removed documents: {counts.total():,} ({by_reason})." if counts else "No such document was removed."
     say(summary + (f" The list is in {out}." if out else ""), style="bold")
-
-
-def print_cleaning(source: str, cleaning: "Cleaning") -> None:
-    """For `plan`."""
-    from rich.text import Text
-
-    def wrapped(id: str, text: str) -> str:
-        lines = Text(inert(f"id {one_line(id)}\n{text}\n")).wrap(console(), _SAMPLE_COLUMNS)
-        return "\n".join(line.plain for line in lines)
-
-    say(f"\nFilters of {source}", style="bold")
-    for rule in cleaning.rules:
-        say(one_line(f"  {rule}"))
-    say("  removed: " + ", ".join(f"{reason} {count:,}" for reason, count in cleaning.removed.items()))
-    for found in cleaning.benchmarks:
-        short = f"; {found.too_short:,} are too short to look for" if found.too_short else ""
-        say(one_line(f"  {found.files}: {found.found:,} of {found.items:,} items found ({found.share:.1%}){short}"))
-    if cleaning.samples:
-        say()
-        print_table(
-            ["reason", ">score", "removed", "its match"],
-            [
-                (pair.reason, f"{pair.score:.3f}", wrapped(pair.id, pair.text), wrapped(pair.match_id, pair.match_text))
-                for pair in cleaning.samples
-            ],
-        )

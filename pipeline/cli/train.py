@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.options import ArmName, AsJson, Root, open_project
-from pipeline.cli.output import print_json, print_table, say
+from pipeline.cli.output import from_here, print_json, print_table, say
 
 if TYPE_CHECKING:
     from pipeline.train.loop import Trained
@@ -100,7 +100,7 @@ def _render(trained: "Trained", folder: Path) -> None:
                 for source, score in scores.items()
             ],
         )
-    summary = f"at loss {trained.last.loss:.4f}, receipt {state.receipt[:12]}, in {folder}"
+    summary = f"at loss {trained.last.loss:.4f}, receipt {state.receipt[:12]}, in {from_here(folder)}"
     if state.step == state.steps:
         say(f"Finished {state.steps:,} steps {summary}", style="green")
     else:

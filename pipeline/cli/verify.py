@@ -5,7 +5,7 @@ import msgspec
 import typer
 
 from pipeline.cli.options import ArmNames, AsJson, Ray, Root, Workers, named_arms, open_project
-from pipeline.cli.output import print_json, say, size
+from pipeline.cli.output import from_here, print_json, say, size
 from pipeline.cli.progress import Display
 from stages.errors import InputError
 
@@ -77,8 +77,8 @@ def _verify_run(root: Path | None, run: Path, arm: str | None, as_json: bool) ->
     if as_json:
         print_json({key: value for key, value in msgspec.to_builtins(verdict).items() if key != "error" or value})
     elif verdict.ok:
-        replayed = f"replayed {verdict.steps:,} steps to the receipt {verdict.receipt[:12]} of {verdict.checkpoint}"
-        say(f"ok  {verdict.arm}  {verdict.digest[:12]}  {replayed}", style="green")
+        replayed = f"replayed {verdict.steps:,} steps to the receipt {verdict.receipt[:12]}"
+        say(f"ok  {verdict.arm}  {verdict.digest[:12]}  {replayed} of {from_here(verdict.checkpoint)}", style="green")
     if verdict.error:
         say(verdict.error, style="red", stderr=True)
     return 0 if verdict.ok else 1

@@ -77,6 +77,8 @@ def plan_arms(
     names = [tokenizer.name for tokenizer in tokenizers]
     crop = {"probability": Decimal("0.30"), "minimum": 8}
     defaults = {"tokenizer": names[0], "context": context, "crop": crop, "seed": SEEDS[0]}
+    if all(draft.source.unit == "example" for draft in drafts):
+        del defaults["crop"]  # examples are never cropped
     web, *others = drafts
     if web.role != "web":
         mix = [{"source": draft.name} for draft in drafts]

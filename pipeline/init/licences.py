@@ -40,7 +40,7 @@ def _completed(given: Mapping[str, str], globs: Sequence[str]) -> dict[str, str]
 
 def complete_licences(sources: Mapping[str, Source], ask: Ask | None) -> dict[str, dict[str, str]]:
     """Each source's five fields. Missing ones are asked for, or refused where `ask` is None (no terminal)."""
-    settled, missing = {}, set()
+    settled: dict[str, dict[str, str]] = {}
     last_answers: dict[str, str] = {}
     for name, source in sources.items():
         known = {key: value for key, value in source.licence.items() if value.strip()}
@@ -51,11 +51,14 @@ def complete_licences(sources: Mapping[str, Source], ask: Ask | None) -> dict[st
             if "license" in known:  # refuse it before any more is asked
                 check_licence(name, msgspec.structs.replace(source, **dict.fromkeys(LICENCE_KEYS, known["license"])))
         fields = _completed(known, source.files)
-        missing |= set(LICENCE_KEYS) - set(fields)
         settled[name] = {key: fields.get(key, "") for key in LICENCE_KEYS}
-    if missing:
+    if lacking := [f"`{name}`" for name, fields in settled.items() if not all(fields.values())]:
+        missing = {key for fields in settled.values() for key, value in fields.items() if not value}
         lines = [f"  --{key.replace('_', '-'):<15} {text}" for key, text in _QUESTIONS.items() if key in missing]
         if "license_url" in missing:
             lines.append("A common SPDX id as `--license` implies `--license-url` and `--redistribution`.")
-        raise InputError("\n".join(["Data is used only once its licence and origin are declared. Add:", *lines]))
+        if len(sources) > 1:
+            lines.append("These flags apply to every source, and `--set NAME.license=ID` and the like to one.")
+        cause = f"Data is used only once its licence and origin are declared. For {', '.join(lacking)}, add:"
+        raise InputError("\n".join([cause, *lines]))
     return settled

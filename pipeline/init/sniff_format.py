@@ -110,7 +110,8 @@ def sniff(draft: SourceDraft, text_unit: str) -> str:
     if _is_spaced(text):
         draft.suggest("unspace", True, "removes the spaces that stand between the words")
 
-    kind = found.format + (f" ({found.compression})" if found.compression else "")
+    kind = "plain text" if found.format == "txt" else found.format  # such as source code
+    kind += f" ({found.compression})" if found.compression else ""
     chosen = [
         f"{key} {draft.values[key]!r}" for key in ("unit", "text", "fields", "split", "id") if key in draft.values
     ]

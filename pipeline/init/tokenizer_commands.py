@@ -57,7 +57,7 @@ def _declare(project: Project, name: str, settings: dict[str, Any], vocab_size: 
 def _text_sources(project: Project, names: Sequence[str]) -> dict[str, Source]:
     """The sources named; else those that an arm trains on; else, with no arm yet, all."""
     recipe = project.recipe
-    mixed = [entry.source for arm in recipe.arms.values() for entry in arm.mix]
+    mixed = [entry.source for arm in recipe.arms.values() for entry in arm.entries]
     sources = {}
     for name in names or mixed or recipe.sources:
         if name not in recipe.sources:

@@ -1,6 +1,5 @@
 """Compares recipe, tokenizer, inputs and artifacts with a lock. Functions return findings, and repair nothing."""
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from pipeline.project.kind import kind_of
 from pipeline.project.lock import Lock, LockedStage
 from pipeline.recipe.declared import Declared
 from pipeline.recipe.globs import describe_unreadable
-from pipeline.recipe.spelling import meaning
+from pipeline.recipe.spelling import as_written, meaning
 from stages.errors import MismatchError
 from stages.store.pins import digest_of, pin_bytes
 from stages.store.views import MANIFEST, Artifact
@@ -75,8 +74,8 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, 
         yield path, old, new
 
 
-def _shown(value: Any) -> str:
-    text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
+def _shown(path: str, value: Any) -> str:
+    text = as_written(path, value)
     return text if len(text) <= 80 else text[:77] + "..."
 
 
@@ -86,7 +85,7 @@ def recipe_changes(lock: Lock, declared: Declared) -> list[Finding]:
     if digest_of(lock.request) == digest_of(request):
         return []
     return [
-        Finding("recipe", f"recipe changed: `{path}` was {_shown(old)} and is now {_shown(new)}")
+        Finding("recipe", f"recipe changed: `{path}` was {_shown(path, old)} and is now {_shown(path, new)}")
         for path, old, new in differences(meaning(lock.request), meaning(request))
     ]
 
@@ -245,6 +244,6 @@ def lock_edits(lock: Lock, declared: Declared, artifacts: ArmArtifacts) -> list[
         return [Finding("lock", "lock edited: its stages do not fit its request")]
     derived = msgspec.structs.replace(derived, request=lock.request)  # which `recipe_changes` compares
     return [
-        Finding("lock", f"lock edited: `{path}` is {_shown(old)}, but should be {_shown(new)}")
+        Finding("lock", f"lock edited: `{path}` is {_shown(path, old)}, but should be {_shown(path, new)}")
         for path, old, new in differences(msgspec.to_builtins(lock), msgspec.to_builtins(derived))
     ]

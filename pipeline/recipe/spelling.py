@@ -5,6 +5,7 @@ recipe has changed, and if it has not, `spelled_as` gives the build the lock's s
 """
 
 import json
+import re
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import replace
@@ -98,3 +99,18 @@ def spelled_as(declared: Declared, locked: Table, only: Container[str] | None = 
     if _equal(now["arm"], then["arm"]):  # only its mix has spellings
         arm = msgspec.structs.replace(arm, mix=msgspec.convert(locked["arm"], ArmSettings).mix)
     return replace(declared, arm=arm, sources=declared.sources | sources)
+
+
+def as_written(path: str, value: Any) -> str:
+    """For messages, the value at a dotted path of a request. A lock keeps exact numbers in quotes, and this does not.
+
+    >>> print(as_written("arm.mix[1]", {"source": "chat", "share": ["0.2", "0.5"]}))
+    {"source": "chat", "share": [0.2, 0.5]}
+    """
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_written('', key)}: {as_written(key, item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(as_written(path, item) for item in value)}]"
+    if isinstance(value, str) and re.search(r"\b(share|passes)(\[\d+\])?$", path):
+        return value
+    return "not set" if value is None else json.dumps(value, ensure_ascii=False)

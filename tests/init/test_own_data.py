@@ -36,7 +36,7 @@ def test_web_and_chat_give_the_eight_standard_arms():
     reports = prepare_all()
     assert list(reports) == STANDARD
     assert share(reports["8k-ep20"], "chat") == pytest.approx(0.05, abs=0.002)
-    assert recipe()["sources"]["web"]["files"] == ["../web/*.jsonl"]
+    assert recipe()["sources"]["web"]["files"] == ["../web/*.jsonl"] and "crop" in recipe()["defaults"]
 
 
 def test_little_chat_gets_a_share_that_it_can_supply(here):
@@ -59,6 +59,7 @@ def test_instructions_get_a_context_that_fits(here):
     records = [{"instruction": sentence(rng, 200), "input": "", "output": sentence(rng, 100)} for _ in range(40)]
     write_json(here / "alpaca.json", records)
     init("--instruct", "alpaca.json", *SMALL)
+    assert "crop" not in recipe()["defaults"]
     assert "truncated" not in cli(PROJECT, "prepare", "small-full").err
     path = PROJECT / "manifests/recipe.toml"
     context = recipe()["defaults"]["context"]
@@ -134,6 +135,7 @@ def test_a_project_in_the_folder_of_its_data_keeps_what_is_there(here):
     [
         (["--web", "web", "--license", "MIT"], "--origin"),
         (["--web", "web", "--origin", "people"], "--license "),
+        (["--web", "web", "--chat", "chat.jsonl", "--origin", "people", "--set", "web.license=MIT"], "For `chat`, add"),
         (["--web", "web", "--origin", "people", "--license", "our own"], "--license-url"),
         (["--web", "web", "--origin", "people", "--license", "Unknown"], "refused"),
         (["--web", "wbe/*", *DECLARED], "matches no file"),

@@ -44,7 +44,7 @@ def test_code_and_records_become_one_chunk_arm_of_whole_documents(code):
     Path("lang=en/README.md").write_text("About the data\n")
     Path("lang=en/load.py").write_text("import json\n")
     told = init("--text", "code=src", "--text", "lang=en", "--context", 64, *READY).err
-    assert "1 *.json, 1 *.pyc" in told
+    assert "1 *.json, 1 *.pyc" in told and "code: 33 plain text files" in told
     assert list(prepare_all()) == ["small-text"] and recipe()["arms"]["small-text"]["draw"] == "chunks"
     assert documents("code") == sorted(code.values())
     assert documents("text") == sorted(record["text"] for record in records)

@@ -116,3 +116,10 @@ def test_a_recipe_that_cannot_be_appended_to_is_left_alone(project):
     before = recipe.read_bytes()
     assert "[tokenizers.new]" in cli(project, "tokenizer", "train", "new", "--vocab-size", 300).out
     assert recipe.read_bytes() == before
+
+
+def test_a_source_that_only_a_phase_names_is_trained_on_too(tmp_path):
+    arm = '[arms.late]\nmix = [{ source = "web" }]\nphases = [{ start = 64, mix = [{ source = "own" }] }]\n'
+    root = numbered_project(tmp_path, "")
+    edit_recipe(root, "[arms.main]", f"{arm}[arms.main]")
+    assert "characters of web, own, chat" in cli(root, "tokenizer", "train", "new", "--vocab-size", 310).err

@@ -143,7 +143,7 @@ def change_tokenizer(root):
         (lambda root: flip_bit(root / "data/held-out.jsonl", at=2), "data/held-out.jsonl has other content"),
         (change_tokenizer, "tokenizer changed: manifests/tokenizers/small.model"),
         (lambda root: edit_recipe(root, "seed = 7", "seed = 8"), "`arm.seed` was 7 and is now 8"),
-        (lambda root: edit_recipe(root, "share = 0.2", "share = 0.1"), "`arm.mix[1].share`"),
+        (lambda root: edit_recipe(root, "share = 0.2", "share = 0.1"), "`arm.mix[1].share` was 0.2 and is now 0.1"),
     ],
 )
 def test_a_change_exits_1_and_touches_nothing_until_update(project, change, named):
