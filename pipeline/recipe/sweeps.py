@@ -38,7 +38,9 @@ def _inherited(tables: dict[str, Table], chain: list[str]) -> Table:
     base = _inherited(tables, [*chain, parent])
     if "seed" in table:
         base.pop("seeds", None)
-    return base | table | {"train": base.get("train", {}) | table.get("train", {})}
+    if "train" in base and "train" in table:
+        table["train"] = base["train"] | table["train"]
+    return base | table
 
 
 def _seeded(name: str, table: Table) -> Iterator[tuple[str, Table]]:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import pipeline
+from pipeline.project.folder import Project
 from tests.projects import cli, edit_recipe, make_project, web_records
 
 SWEEP = """
@@ -63,6 +64,14 @@ def test_a_sweep_gives_the_arms_that_could_have_been_written_out(tmp_path):
         assert cli(root, command, tmp_path / "store", "*-b", "--json").json["arms"] == ["mix-b"]
     assert "arms" in cli(root, "prepare", "*-b", "--json").json  # a script's result keeps its shape
     assert "`max-*` matches no arm" in cli(root, "prepare", "max-*", status=2).err
+
+
+def test_an_heir_takes_train_from_the_defaults_unless_it_has_or_inherits_one(tmp_path):
+    root = make_project(tmp_path, SWEEP + '[arms.plain]\nextends = "main"')
+    edit_recipe(root, "[defaults]", "[defaults]\ntrain = { clip = 2 }")
+    recipe = Project(root).recipe
+    assert recipe.declare("plain").train == recipe.declare("main").train == {"clip": 2}
+    assert recipe.declare("mix-b").train == {"preset": "tiny", "batch_size": 3}
 
 
 @pytest.mark.parametrize(
