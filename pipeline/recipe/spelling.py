@@ -62,7 +62,9 @@ def _plain(value: Any, key: str = "") -> Any:
 def _arm_meaning(table: Table) -> Table:
     arm = msgspec.convert(table, ArmSettings)
     table = without_defaults(arm)
-    implied = {key: without_defaults(getattr(arm, key)) for key in ("seed", "crop", "max_passes")} | {"passes": "1"}
+    implied = {key: without_defaults(getattr(arm, key)) for key in ("seed", "crop", "max_passes")}
+    if arm.draw == "maps":  # a chunk arm weighs a mix by size unless it has `passes`
+        implied["passes"] = "1"
     table["mix"] = [{key: it for key, it in entry.items() if it != implied.get(key)} for entry in table["mix"]]
     return table
 

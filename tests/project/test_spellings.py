@@ -134,3 +134,11 @@ def test_a_benchmarks_reader_keys_have_spellings_too():
         return meaning({"arm": {"mix": [{"source": "a"}], "context": 8}, "sources": {"a": source}})
 
     assert request() == request(format="CSV", encoding="UTF-8") != request(encoding="cp1252")
+
+
+def test_one_pass_goes_without_saying_only_with_maps():
+    def request(draw, **keys):
+        return meaning({"arm": {"draw": draw, "mix": [{"source": "a", **keys}], "context": 8}, "sources": {}})
+
+    assert request("maps") == request("maps", passes="1")
+    assert request("chunks") != request("chunks", passes="1")
