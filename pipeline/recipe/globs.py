@@ -58,7 +58,10 @@ class Roots:
         return f"${{{self.folders.index(folder) + 1}}}/{name.removeprefix(folder)}"
 
     def reveal(self, name: str) -> str:
-        return re.sub(r"^\$\{(\d+)\}/", lambda match: self.folders[int(match[1]) - 1], name)
+        """The reverse of `hide`. An older lock may name a folder that the recipe no longer has, which stays hidden."""
+        number, _, rest = name.partition("/")
+        folders = {f"${{{index}}}": folder for index, folder in enumerate(self.folders, 1)}
+        return folders[number] + rest if number in folders else name
 
     def shorten(self, text: str) -> str:
         """For a page that others read: each `${1}/` in the text becomes its folder's own name, as `.../web/`."""

@@ -78,3 +78,19 @@ def test_a_lock_that_was_made_without_it_stands_with_a_warning(nested, forbid):
         assert "files may be missing" in cli(nested, *command).err
     cli(nested, "prepare", "main", "--update", status=2)
     cli(nested, "prepare", "fresh", status=2)
+
+
+def test_an_absolute_glob_that_becomes_relative_is_a_change(project):
+    edit_recipe(project, '"data/web-', f'"{project}/data/web-')
+    cli(project, "prepare", "main")
+    edit_recipe(project, f'"{project}/data/web-', '"data/web-')
+    assert "${1}/web-0.jsonl is gone" in cli(project, "prepare", "main", status=1).err
+
+
+def test_plan_names_absolute_files_as_the_recipe_does(project):
+    (project / "ids.txt").write_text("doc-0-1\n")
+    phases = f'phases = [{{ start = 64, withdraw = ["{project}/ids.txt"] }}]'
+    arm = f'[arms.cut]\ndraw = "chunks"\ntargets = 640\nmix = [{{ source = "web" }}]\n{phases}\n'
+    edit_recipe(project, "[arms.main]", f"{arm}[arms.main]")
+    shown = cli(project, "plan", "cut", "--batch-size", 2).out
+    assert f"{project}/ids.txt" in shown and "${" not in shown
