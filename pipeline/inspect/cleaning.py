@@ -1,17 +1,15 @@
 """What `plan` and the data card say of a source's filters. It reads manifests, and the tokens of a few documents."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from pipeline.inspect.answers import BenchmarkShare, Cleaning, SamplePair
-from pipeline.inspect.blocks import Block, Facts, Paragraph, Table
 from pipeline.inspect.documents import ArmDocuments
 from pipeline.inspect.evidence import Evidence
 from pipeline.inspect.removed import inline_table
 from pipeline.recipe.schema import Source
 from stages.store.pins import without_defaults
-from stages.tiers.corpus import Corpus
 from stages.tiers.settings import COUNTED_AS, REASONS, Dedup
 
 _PAIRS_PER_REASON = 3
@@ -32,6 +30,10 @@ def _rules(source: Source) -> Iterator[str]:
         yield f"dedup from a similarity of {source.dedup.similarity:g}{against}"
     elif source.dedup:
         yield "dedup of equal documents"
+
+
+def _id(documents: ArmDocuments, source: str, document: int) -> str:
+    return documents.of(source).origin(document).id or ""
 
 
 def _text(documents: ArmDocuments, source: str, document: int) -> str:
@@ -55,7 +57,7 @@ def _start_of(item: str, text: str) -> int:
 
 def _samples(documents: ArmDocuments, evidence: Evidence) -> Iterator[SamplePair]:
     """The weakest match, a middling one and the strongest, since the weakest tells if a threshold is right."""
-    artifacts, name, rows = documents.arm.artifacts, evidence.source, evidence.rows
+    name, rows = evidence.source, evidence.rows
     for reason in ("contaminated", "near-duplicate"):
         numbers = np.flatnonzero(rows["reason"] == REASONS.index(reason))
         numbers = numbers[np.argsort(rows["score"][numbers], kind="stable")]
@@ -67,44 +69,26 @@ def _samples(documents: ArmDocuments, evidence: Evidence) -> Iterator[SamplePair
                 start = _start_of(other, text)
             else:
                 source = [name, *evidence.settings.against][rule]
-                match_id, other = Corpus(artifacts.tokens(source)).id_of(match), _text(documents, source, match)
-            own_id = Corpus(artifacts.tokens(name)).id_of(document)
+                match_id, other = _id(documents, source, match), _text(documents, source, match)
+            own_id = _id(documents, name, document)
             yield SamplePair(reason, score, own_id, _excerpt(text, start), match_id, _excerpt(other))
 
 
-def cleaning_of(documents: ArmDocuments, source: str) -> Cleaning | None:
+def cleaning_of(documents: ArmDocuments, source: str, spell_path: Callable[[str], str] = str) -> Cleaning | None:
     """None for a source with no filter."""
     artifacts, evidence = documents.arm.artifacts, Evidence(documents.arm, source)
-    if not (rules := list(_rules(evidence.settings))):
+    settings = evidence.settings.with_globs(spell_path)
+    if not (rules := list(_rules(settings))):
         return None
     counts = artifacts.tiers(source).manifest.counts
     cleaning = Cleaning(rules, {reason: counts[name] for reason, name in COUNTED_AS.items() if name in counts})
     if failed := counts.get("validation_failed_where"):
         cleaning.removed["where"] += failed
-    if evidence.settings.records_removals:
-        pairs = zip(evidence.settings.decontaminate, artifacts.removals(source).manifest.benchmarks, strict=True)
+    if settings.records_removals:
+        pairs = zip(settings.decontaminate, artifacts.removals(source).manifest.benchmarks, strict=True)
         cleaning.benchmarks = [
             BenchmarkShare(entry.name, found.items, found.too_short, found.found, found.found / found.items)
             for entry, found in pairs
         ]
         cleaning.samples = list(_samples(documents, evidence))
     return cleaning
-
-
-def cleaning_blocks(cleaning: Cleaning) -> Iterator[Block]:
-    counts = ", ".join(f"{reason} {count:,}" for reason, count in cleaning.removed.items())
-    yield Facts({**{f"Rule {number}": rule for number, rule in enumerate(cleaning.rules, 1)}, "Removed": counts})
-    if cleaning.benchmarks:
-        yield Table(
-            ["benchmark", ">items", ">too short", ">found", ">share found"],
-            [[b.files, b.items, b.too_short, b.found, f"{b.share:.1%}"] for b in cleaning.benchmarks],
-        )
-    if cleaning.samples:
-        yield Paragraph("Samples, from the weakest match to the strongest:")
-        yield Table(
-            ["reason", ">score", "removed", "its match"],
-            [
-                [s.reason, f"{s.score:.3f}", f"{s.id}: {s.text}", f"{s.match_id}: {s.match_text}"]
-                for s in cleaning.samples
-            ],
-        )

@@ -40,11 +40,6 @@ class NoInputsError(InputError):
     """The reasons are not on record, and the files that would give them are not here."""
 
 
-def locked_settings(arm: LockedArm, source: str) -> Source:
-    """As the lock has them: with no path of one machine and no credentials."""
-    return msgspec.convert(arm.lock.request["sources"][source], Source)
-
-
 def _locations(arm: LockedArm, source: str, documents: np.ndarray) -> dict[int, Location]:
     documents, found = np.unique(documents).astype(np.int64), {}
     names = arm.input_names(source)
@@ -66,8 +61,10 @@ def _locations(arm: LockedArm, source: str, documents: np.ndarray) -> dict[int, 
 class Evidence:
     def __init__(self, arm: LockedArm, source: str, observer: Observer = SILENT) -> None:
         self.arm, self.source, self.observer = arm, source, observer
-        self.settings = locked_settings(arm, source)
-        self._complete = True  # whether `rows` has more than the reasons
+        # From the lock, whose URLs hold no credentials, and with its `${1}/` spelled out again.
+        locked = msgspec.convert(arm.lock.request["sources"][source], Source)
+        self.settings = locked.with_globs(arm.declared.roots(source).reveal)
+        self._has_matches = True  # or else `rows` has only the reasons, and not the test or record behind each
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -79,15 +76,16 @@ class Evidence:
         excluded = np.flatnonzero(tiers.by_document() == EXCLUDED)
         reasons = [reason for reason in REASONS if tiers.manifest.counts.get(COUNTED_AS[reason])]
         if not reasons:
-            return removed("where", excluded)
-        inputs = None if reasons == ["duplicate"] else self._inputs()
-        if inputs is None and reasons != ["duplicate"]:
+            return removed("where", excluded)  # no rows
+        needs_inputs = reasons != ["duplicate"]
+        inputs = self._inputs() if needs_inputs else None
+        if needs_inputs and inputs is None:
             if len(reasons) > 1:
                 raise NoInputsError(
                     f"Telling why documents of `{self.source}` were removed takes its input files as the lock pins "
                     "them, and those are not here.\nRun this where they are."
                 )
-            self._complete = False
+            self._has_matches = False
             return removed(reasons[0], excluded)
         rows = self._filter_again(inputs)
         if not np.array_equal(rows["document"], excluded):
@@ -123,7 +121,7 @@ class Evidence:
             draft = Draft(Path(folder, "draft"), rehearsal=False)
             draft.folder.mkdir()
             manifest = stage.build(Work(draft, threads, progress))
-            return Removals(draft.folder, manifest, draft.seal(manifest)).rows()  # a map outlives its file
+            return Removals(draft.folder, manifest, draft.seal(manifest)).rows()  # still readable once deleted
 
     @cached_property
     def items(self) -> list[Item]:
@@ -151,13 +149,11 @@ class Evidence:
             for document, reason, rule, match, score in batch.tolist():
                 removal = Removal(**msgspec.structs.asdict(own[document]), reason=REASONS[reason])
                 if removal.reason == "where":
-                    removal.test = tests[rule] if self._complete or len(tests) == 1 else None
+                    removal.test = tests[rule] if self._has_matches or len(tests) == 1 else None
                 elif removal.reason == "exclude":
-                    if self._complete:
-                        removal.match, removal.score = (
-                            Location(file=self._file_name("exclude", rule), record=match),
-                            1.0,
-                        )
+                    if self._has_matches:
+                        file = self._file_name("exclude", rule)
+                        removal.match, removal.score = Location(file=file, record=match), 1.0
                 elif removal.reason == "contaminated":
                     item = self.items[match]
                     file = self._file_name(benchmark_role(rule), item.file)

@@ -58,6 +58,8 @@ def plan(
         sources={source: _source_plan(lookups, source) for source in dict.fromkeys(arm.sources)},
     )
     lookups.complete_plan(result, batching)
+    for phase in result.phases or ():
+        phase.withdraw = list(map(declared.roots(arm.sources[0]).reveal, phase.withdraw))
     if result.steps:
         for source in result.sources.values():
             source.repeated_targets = (source.targets or 0) - (source.unique_targets or 0)

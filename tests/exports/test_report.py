@@ -152,6 +152,12 @@ def test_a_short_chunk_arm_over_raw_tokens_and_files_elsewhere(tmp_path):
     assert f"**Trained on:** {len(seen)} of 100 documents" in text and "| .../corpus/ids.txt |" in text
     assert "(.../corpus/web.jsonl, record" in text and "private" not in text and "$" not in text
     assert "Crop" not in text  # which `defaults` has, but which only epoch maps apply
+    assert "private" not in json.dumps(cli(root, "report", "short", "--json").json["sources"])
+
+    # These are for the user alone, and name the files as the recipe does.
+    plan, removed = cli(root, "plan", "short", "--batch-size", 4).out, cli(root, "removed", "short").out
+    assert plan.count(f"{far}/ids.txt") == plan.count(f"{far}/exam.jsonl") == 2 and "$" not in plan
+    assert f'not_in_file = "{far}/ids.txt"' in removed
 
 
 def test_lengths_are_exact_or_an_even_sample(built, monkeypatch):

@@ -113,11 +113,11 @@ def test_streams_with_other_seeds(changed):
     assert (found["first_stage"]["stage"], found["first_difference"]) == ("draws", {"row": 0, "step": 0})
 
 
-@pytest.mark.parametrize("pair", [("main", "fresh"), ("budget", "passes"), ("tuning", "budget")])
+@pytest.mark.parametrize("pair", [("main", "fresh"), ("budget", "passes"), ("tuning", "budget"), ("budget", "budget")])
 def test_overlap_counts_the_documents_that_steps_hold(arms, pair, monkeypatch):
     monkeypatch.setattr(scans, "WINDOWS_AT_ONCE", 101)
     a, b = ({(r.file, r.record) for r in describe_step(open_arm(name, arms), 0, 10**6).rows} for name in pair)
-    found = cli(arms, "diff", *pair, "--json", status=1).json
+    found = cli(arms, "diff", *pair, "--json", status=int(pair[0] != pair[1])).json
     assert found["documents"] == {"both": len(a & b), "only_a": len(a - b), "only_b": len(b - a)}
 
 

@@ -30,7 +30,10 @@ def _trained_digests(lookups: Lookups[Any]) -> np.ndarray:
 
 def overlap(a: Lookups[Any], b: Lookups[Any]) -> Overlap:
     """A text that one arm has twice and the other once counts once for both, and once for the first."""
-    ours, theirs = _trained_digests(a), _trained_digests(b)
+    ours = _trained_digests(a)
+    if a.arm.digest == b.arm.digest:  # which spares the second pass over the run
+        return Overlap(len(ours), 0, 0)
+    theirs = _trained_digests(b)
     both = 0
     for start in range(0, len(ours), _DIGESTS_AT_ONCE):
         some = ours[start : start + _DIGESTS_AT_ONCE]

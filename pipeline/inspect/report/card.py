@@ -2,6 +2,7 @@
 rows, but reads no token."""
 
 import shlex
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from pipeline.inspect.lookups import Lookups
 from pipeline.inspect.report.lengths import Lengths, lengths_of
 from pipeline.project.kind import EntryUse
 from pipeline.project.lock import Lock
+from pipeline.recipe.globs import Roots
 
 
 class Tier(msgspec.Struct):
@@ -50,6 +52,11 @@ class Card(msgspec.Struct, kw_only=True):
     lock: Lock
 
 
+def short_path(roots: Roots, path: str) -> str:
+    """A card is for others to read, so an absolute path keeps only its last folder, and a URL no login."""
+    return roots.shorten(roots.hide(path))
+
+
 def _source(lookups: Lookups[Any], name: str) -> SourceCard:
     documents = lookups.documents.of(name)
     arm, settings = documents.arm, documents.settings
@@ -79,7 +86,7 @@ def _source(lookups: Lookups[Any], name: str) -> SourceCard:
             for tier, count in (by_tier if has_documents else [])
         ],
         left_out=arm.kind.left_out(arm.artifacts, name) if highest >= 0 else {},
-        cleaning=cleaning_of(lookups.documents, name),
+        cleaning=cleaning_of(lookups.documents, name, partial(short_path, arm.declared.roots(name))),
         lengths=lengths_of(documents.shards, lookups.arm.context) if has_documents else None,
     )
 

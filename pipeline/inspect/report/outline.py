@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
 from pipeline.inspect.answers import Chunk, Cleaning, ShownRow, Window
 from pipeline.inspect.blocks import Bars, Block, Cell, Digest, Facts, Heading, Link, Paragraph, Table, Text
-from pipeline.inspect.cleaning import cleaning_blocks
 from pipeline.inspect.lookups import Lookups
-from pipeline.inspect.report.card import Card
+from pipeline.inspect.report.card import Card, short_path
 from pipeline.inspect.report.lengths import bins_reaching
 from pipeline.recipe.globs import Roots
 
@@ -21,9 +18,8 @@ def _titled(card: Card, name: str) -> str:
     """A source's name, and what it is for if it is not trained on."""
     if any(entry.source == name for entry in card.mix):
         return name
-    return (
-        f"{name} ({'evaluation' if name in card.lock.request['arm'].get('eval', ()) else 'removing duplicates'} only)"
-    )
+    purpose = "evaluation" if name in card.lock.request["arm"].get("eval", ()) else "removing duplicates"
+    return f"{name} ({purpose} only)"
 
 
 def _licences(card: Card) -> Table:
@@ -55,8 +51,7 @@ def _summary(card: Card, lookups: Lookups[Any]) -> Iterator[Block]:
         facts["Documents"] = f"{trained:,} {_trained_label(lookups)}, of {read:,}{besides}"
     tokenizer = "none"
     if given := lookups.locked.declared.tokenizer:
-        roots = Roots.of([given.path])
-        tokenizer = roots.shorten(roots.hide(given.path))
+        tokenizer = short_path(Roots.of([given.path]), given.path)
     facts |= {"Context": card.context, "Tokenizer": f"{tokenizer} ({card.vocabulary:,} ids)", "Seed": str(card.seed)}
     yield Heading(1, f"Data card: {card.arm}")
     yield _licences(card)
@@ -78,9 +73,23 @@ def _lengths(card: Card, name: str, colour: int) -> Iterator[Block]:
         )
 
 
-def _with_short_names(cleaning: Cleaning, roots: Roots) -> Cleaning:
-    benchmarks = [replace(benchmark, files=roots.shorten(benchmark.files)) for benchmark in cleaning.benchmarks]
-    return replace(cleaning, rules=list(map(roots.shorten, cleaning.rules)), benchmarks=benchmarks)
+def _cleaning(cleaning: Cleaning) -> Iterator[Block]:
+    counts = ", ".join(f"{reason} {count:,}" for reason, count in cleaning.removed.items())
+    yield Facts({**{f"Rule {number}": rule for number, rule in enumerate(cleaning.rules, 1)}, "Removed": counts})
+    if cleaning.benchmarks:
+        yield Table(
+            ["benchmark", ">items", ">too short", ">found", ">share found"],
+            [[b.files, b.items, b.too_short, b.found, f"{b.share:.1%}"] for b in cleaning.benchmarks],
+        )
+    if cleaning.samples:
+        yield Paragraph("Samples, from the weakest match to the strongest:")
+        yield Table(
+            ["reason", ">score", "removed", "its match"],
+            [
+                [s.reason, f"{s.score:.3f}", f"{s.id}: {s.text}", f"{s.match_id}: {s.match_text}"]
+                for s in cleaning.samples
+            ],
+        )
 
 
 def _source(card: Card, lookups: Lookups[Any], name: str, colour: int) -> Iterator[Block]:
@@ -116,7 +125,7 @@ def _source(card: Card, lookups: Lookups[Any], name: str, colour: int) -> Iterat
             [[t.tier, t.name, *[t.characters] * has_text, t.documents, t.trained_documents] for t in source.tiers],
         )
     if source.cleaning:
-        yield from cleaning_blocks(_with_short_names(source.cleaning, roots))
+        yield from _cleaning(source.cleaning)
     yield from _lengths(card, name, colour)
 
 
@@ -128,7 +137,7 @@ def _shortened(text: str) -> str:
 def _sample(card: Card, row: ShownRow, roots: Roots) -> Iterator[Block]:
     number = row.position if isinstance(row, Chunk) else row.row
     where = f"Epoch {row.epoch}, position {row.position}" if isinstance(row, Window) else f"Row {number}"
-    file = roots.shorten(roots.hide(row.file))
+    file = short_path(roots, row.file)
     origin = file if row.record is None else f"{file}, record {row.record}, id {row.id}"
     cropped = f", after a crop of {row.crop:,}" if isinstance(row, Window) and row.crop else ""
     yield Paragraph(f"{where}: {row.targets:,} targets{cropped}, from {row.source} ({origin})")
