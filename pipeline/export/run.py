@@ -61,6 +61,11 @@ def export(
     from pipeline.loader.open import load_arm
 
     arm = load_arm(locked)
+    if arm.vocab_size > 1 << 31:
+        raise InputError(
+            f"The ids of `{name}` go up to {arm.vocab_size - 1:,}, and no format holds more than an int32.\n"
+            "Check the `dtype` and the files of its raw tokens."
+        )
     with filling(out) as folder:
         with observer.task(f"{format} {name}", "percent") as progress:
             job = Job(lookups_of(arm), folder, lambda share: progress(int(100 * share), 100), full)

@@ -128,6 +128,18 @@ def test_the_largest_uint16_id_is_kept(tmp_path):
     assert (tmp_path / "out/raw-00000.bin").read_bytes() == struct.pack("<4H", 65535, 0, 7, 9)
 
 
+def test_an_id_beyond_int32_is_refused_and_not_wrapped(tmp_path):
+    recipe = f"""format = 1\n[sources.raw]\nfiles = ["raw.npy"]\nunit = "tokens"\n{LICENCE}
+        [arms.raw]\ndraw = "chunks"\ncontext = 2\ntargets = 4\nmix = [{{ source = "raw", weight = 1 }}]"""
+    root = make_project(tmp_path / "project", recipe=recipe)
+    for largest, status in (((1 << 31) - 1, 0), (1 << 31, 2)):
+        np.save(root / "raw.npy", np.array([5, largest, 6, 7], "<u4"))
+        cli(root, "prepare", "raw", "--update")
+        found = export(root, "raw", "megatron", tmp_path / str(status), status=status)
+    assert (tmp_path / "0/raw.bin").read_bytes() == struct.pack("<4i", 5, (1 << 31) - 1, 6, 7)
+    assert "2,147,483,648" in found["error"] and not (tmp_path / "2").exists()
+
+
 @pytest.mark.parametrize(("shard_tokens", "shards"), [(100, 2), (10**8, 1)])
 def test_uint16_holds_the_kept_tokens(built, tmp_path, monkeypatch, shard_tokens, shards):
     monkeypatch.setattr(uint16, "SHARD_TOKENS", shard_tokens)
