@@ -106,13 +106,24 @@ def lay_tokens(
 
 @kernel
 def lay_rows(
-    addresses: np.ndarray, widths: np.ndarray, sizes: np.ndarray, pad: int, ignore: int, out: np.ndarray
-) -> None:
+    addresses: np.ndarray,
+    widths: np.ndarray,
+    room: np.ndarray,
+    sizes: np.ndarray,
+    pad: int,
+    ignore: int,
+    out: np.ndarray,
+) -> bool:
     """Inputs, shifted targets and attention mask in one pass, for a window of `sizes[s] + 1` tokens in row `s`.
 
     A window is first copied aside, so that the loop may read past its end. It then has one length for all rows, and
-    so no branch to mispredict.
+    so no branch to mispredict. False if a window does not fit its shard or its row.
     """
+    fits = len(sizes) <= out.shape[1]
+    for row in range(len(sizes)):
+        fits &= (u64(sizes[row]) <= u64(out.shape[2])) & (sizes[row] < room[row])
+    if not fits:
+        return False
     wide = np.zeros(out.shape[2] + 1, np.uint32)
     narrow = wide.view(np.uint16)
     for row in range(len(sizes)):
@@ -122,6 +133,7 @@ def lay_rows(
             _lay_row(narrow, sizes[row], pad, ignore, row, out)
         else:
             _lay_row(wide, sizes[row], pad, ignore, row, out)
+    return True
 
 
 @kernel

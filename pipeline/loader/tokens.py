@@ -18,6 +18,7 @@ from stages.native.addresses import address_of
 from stages.store.shards import Shard
 
 _MOST_FILES = 30_000  # Linux allows a process some 65,000 maps
+_STRAY_ROW = "A row lies outside its tokens, so an index"
 
 
 def overwritten(what: str) -> MismatchError:
@@ -65,7 +66,7 @@ class Stretches(NamedTuple):
 
     def _check(self, counts: np.ndarray, beyond: int, slots: np.ndarray, length: int) -> None:
         if not all_fit(self.room, counts, beyond, slots, length):
-            raise overwritten("A row lies outside its tokens, so an index")
+            raise overwritten(_STRAY_ROW)
 
     def _request(self, counts: np.ndarray) -> None:
         request_stretches(self.addresses, counts * self.widths)
@@ -78,13 +79,12 @@ class Stretches(NamedTuple):
 
     def lay_rows(self, sizes: np.ndarray, pad: int, out: np.ndarray) -> None:
         """`lay` and `lay_targets` at once, a stretch to a row. `out` is [3, rows, width]: inputs, targets and mask."""
-        slots = np.arange(0, out[0].size, out.shape[2])
-        self._check(sizes, 1, slots, out[0].size)
         if self.cold:
             self._request(sizes + 1)
-        lay_rows(self.addresses, self.widths, sizes, pad, UNSCORED, out)
+        if not lay_rows(self.addresses, self.widths, self.room, sizes, pad, UNSCORED, out):
+            raise overwritten(_STRAY_ROW)
         if self.masks is not None:
-            self._hide(sizes, slots, out[1])
+            self._hide(sizes, np.arange(len(sizes)) * out.shape[2], out[1])
 
     def lay(self, counts: np.ndarray, slots: np.ndarray, pad: int, out: np.ndarray) -> None:
         """Write `counts[s]` tokens of each stretch from `slots[s]` on, and `pad` everywhere else."""
