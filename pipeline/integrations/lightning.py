@@ -8,9 +8,9 @@ import torch
 from lightning.pytorch import Callback, LightningDataModule
 from torch.utils.data import default_convert
 
-from pipeline.integrations.micro_batches import EvalShare, MicroBatches, finite, validation_rows
+from pipeline.integrations.micro_batches import EvalShare, MicroBatches, finite, validation_rows, varlen_inputs
 from pipeline.loader.sequence import Batch, BatchSequence
-from pipeline.loader.styles import checked_style, varlen_batch
+from pipeline.loader.styles import checked_style
 from pipeline.runs.recorder import Recorder
 from pipeline.runs.recording import EMBEDDED, decode, merged
 from stages.errors import InputError, MismatchError
@@ -22,7 +22,7 @@ class ArmData(LightningDataModule):
     """Serves the arm's batches and validation rows, and puts a receipt in each checkpoint.
 
         trainer = Trainer(max_epochs=1, accumulate_grad_batches=4)
-        trainer.fit(module, ArmData(pipeline.open_arm("main"), batch_size=512))
+        trainer.fit(module, ArmData(pipeline.open_arm("base"), batch_size=512))
 
     `batch_size` counts the rows of a step over all ranks and micro-batches. Each batch has `num_items_in_batch`: return
     its summed loss divided by that, and the step's loss is the mean over the global batch's targets.
@@ -37,10 +37,7 @@ class ArmData(LightningDataModule):
         self._row_style = "hf" if style == "hf" else None  # a varlen row is made once the rows are split
 
     def _form(self, rows: Batch) -> dict[str, Any]:
-        if self._style == "varlen":
-            multiple = rows["input_ids"].size if "segment_ids" in rows else 1
-            return default_convert(varlen_batch(rows, self._arm.pad_id, multiple)) | {"use_cache": False}
-        return default_convert(rows)
+        return default_convert(varlen_inputs(rows, self._arm.pad_id) if self._style == "varlen" else rows)
 
     def setup(self, stage: str) -> None:
         trainer: Any = self.trainer

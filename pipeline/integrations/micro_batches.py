@@ -12,6 +12,7 @@ from pipeline.loader.base import BaseArm, FiniteArm
 from pipeline.loader.batches import RankBatches
 from pipeline.loader.evaluation import EvalRows
 from pipeline.loader.sequence import UNSCORED, Batch, BatchSequence
+from pipeline.loader.styles import varlen_batch
 from stages.errors import InputError
 
 Form = Callable[[Batch], dict[str, Any]]  # from some rows to what the model takes
@@ -23,6 +24,12 @@ def finite(arm: Any) -> FiniteArm[Any]:
             f"{arm!r} has no fixed order of batches.\nPass `pipeline.open_arm(NAME)` for an arm that is not a stream."
         )
     return arm
+
+
+def varlen_inputs(rows: Batch, pad: int) -> dict[str, Any]:
+    """Some rows as one. Packed rows keep their padding, so that all full micro-batches have one shape."""
+    multiple = rows["input_ids"].size if "segment_ids" in rows else 1
+    return {**varlen_batch(rows, pad, multiple), "use_cache": False}  # with a cache, windows would see each other
 
 
 def _targets_key(batch: Batch) -> str:
@@ -38,6 +45,11 @@ class MicroBatches(BatchSequence):
     """Item `step * accumulation + micro` is that part of this rank's rows."""
 
     def __init__(self, batches: RankBatches, accumulation: int, form: Form) -> None:
+        if not len(batches):
+            raise InputError(
+                f"Arm `{batches.arm.name}` has too few rows for one batch of {batches.batch_size:,}.\n"
+                "Lower the batch size, or make the arm longer."
+            )
         self.batches, self.accumulation, self._form = batches, accumulation, form
         self._last: tuple[int, Batch] = -1, {}
 

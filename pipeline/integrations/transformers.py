@@ -9,9 +9,9 @@ import torch
 from torch.utils.data import DataLoader, default_convert
 from transformers.trainer_utils import get_last_checkpoint
 
-from pipeline.integrations.micro_batches import EvalShare, MicroBatches, finite, validation_rows
+from pipeline.integrations.micro_batches import EvalShare, MicroBatches, finite, validation_rows, varlen_inputs
 from pipeline.loader.sequence import Batch
-from pipeline.loader.styles import unshifted, varlen_batch
+from pipeline.loader.styles import unshifted
 from pipeline.runs.recorder import Recorder
 from pipeline.train.attention import attends_across, probe_batch
 from stages.errors import InputError, MismatchError
@@ -35,19 +35,22 @@ _HARMLESS: dict[str, tuple[Any, ...]] = {
 def _model_inputs(rows: Batch, pad: int, varlen: bool) -> dict[str, Any]:
     """Rows stay apart unless attention takes varlen, since transformers would mask one long row against itself."""
     if varlen:
-        inputs = varlen_batch(rows, pad, rows["input_ids"].size if "segment_ids" in rows else 1)
-    else:
-        inputs = {key: rows[key] for key in ("input_ids", "position_ids", "attention_mask") if key in rows}
-        if "position_ids" in inputs:
-            inputs.pop("attention_mask", None)
-        inputs |= {"labels": unshifted(rows["targets"], rows.get("position_ids")), "shift_labels": rows["targets"]}
-    return inputs | {"use_cache": False}  # with a cache, windows would see each other
+        return varlen_inputs(rows, pad)
+    # Given positions and neither a mask nor a cache, transformers keeps attention within each window.
+    key = "position_ids" if "position_ids" in rows else "attention_mask"
+    return {
+        "input_ids": rows["input_ids"],
+        key: rows[key],
+        "labels": unshifted(rows["targets"], rows.get("position_ids")),
+        "shift_labels": rows["targets"],
+        "use_cache": False,
+    }
 
 
 def with_arm(trainer_class: type, arm: Any, layout: str = "padded", eval_rows: int | None = None) -> Any:
     """A subclass that trains on the arm, evaluates on its validation rows, and puts a receipt in each checkpoint.
 
-        trainer = with_arm(Trainer, pipeline.open_arm("main"), layout="packed")(model=model, args=args)
+        trainer = with_arm(Trainer, pipeline.open_arm("base"), layout="packed")(model=model, args=args)
         trainer.train()
 
     The global batch is `per_device_train_batch_size` × `gradient_accumulation_steps` × the number of processes.

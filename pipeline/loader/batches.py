@@ -49,12 +49,10 @@ class RankBatches(BatchSequence):
 
     def _served(self, step: int) -> Batch:
         batch = self._batch(step)
-        return self.as_varlen(batch) if self.style == "varlen" else batch
-
-    def as_varlen(self, rows: Batch) -> Batch:
-        """Internal: some of these rows, given in the default style."""
+        if self.style != "varlen":
+            return batch
         is_fixed = self.layout == "packed" or self.FULL_ROWS
-        return varlen_batch(rows, self.arm.pad_id, max(rows["input_ids"].size, 1) if is_fixed else self.pad_to or 1)
+        return varlen_batch(batch, self.arm.pad_id, max(batch["input_ids"].size, 1) if is_fixed else self.pad_to or 1)
 
     def in_style(self, style: str | None) -> Self:
         """Internal: the same rows."""

@@ -19,7 +19,7 @@ def open_arm(
 ) -> Any:
     """A prepared arm of the project at `root`, or else of the nearest one at or above the current folder.
 
-        arm = pipeline.open_arm("main")
+        arm = pipeline.open_arm("base")
         for batch in arm.batches(32):
             batch["input_ids"], batch["targets"]  # int64[32, arm.context]
 

@@ -24,6 +24,11 @@ def as_array(values: Any) -> np.ndarray:
     return np.asarray(values.cpu() if hasattr(values, "cpu") else values)
 
 
+def split_rows(digests: bytes) -> list[bytes]:
+    """What `Receipt.hash_rows` gave, as one digest for each row."""
+    return [digests[at : at + ROW_BYTES] for at in range(0, len(digests), ROW_BYTES)]
+
+
 def _columns(batch: Mapping[str, Any]) -> list[np.ndarray]:
     inputs = as_array(batch["input_ids"])
     if "targets" in batch:
@@ -74,6 +79,5 @@ class Receipt:
 
     def update_from(self, shares: Sequence[bytes]) -> None:
         """Add one step from every rank's `hash_rows`, in rank order. Rank `r` holds the rows `r::world_size`."""
-        ranks = [[share[at : at + ROW_BYTES] for at in range(0, len(share), ROW_BYTES)] for share in shares]
-        rows = (row for turn in zip_longest(*ranks, fillvalue=b"") for row in turn)
+        rows = (row for turn in zip_longest(*map(split_rows, shares), fillvalue=b"") for row in turn)
         self.digest = hashlib.sha256(bytes.fromhex(self.digest) + b"".join(rows)).hexdigest()

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline.runs.folder import Saved
-from pipeline.runs.records import Checkpoint, Evaluation
+from pipeline.runs.records import Checkpoint, Evaluation, common_measure
 from stages.errors import InputError
 from stages.store.pins import digest_of
 
@@ -126,10 +126,7 @@ def _warnings(results: list[RunResult], evaluations: list[Evaluation], measure: 
         scores = [evaluation.validation[source] for evaluation in evaluations if source in evaluation.validation]
         if len({score.targets if measure == "loss" else score.characters for score in scores}) > 1:
             warnings.append(f"The runs scored different validation text of `{source}`, so its figures do not compare.")
-    scores = [
-        score for evaluation in evaluations for score in (*evaluation.validation.values(), *evaluation.probe.values())
-    ]
-    if any(score.rows < score.total_rows for score in scores):
+    if any(score.rows < score.total_rows for evaluation in evaluations for score in evaluation.scores):
         warnings.append("Only a sample of the rows was scored. Train with `--set eval_rows=0` to score them all.")
     return warnings
 
@@ -138,8 +135,7 @@ def compare(paths: Sequence[Path]) -> Comparison:
     checkpoints = list({saved.path.resolve(): saved for saved in map(Saved.find, paths)}.values())
     histories = [_evaluations(saved) for saved in checkpoints]
     evaluations = [history[-1] for history in histories]
-    scored = [score for record in evaluations for score in (*record.validation.values(), *record.probe.values())]
-    measure = "bits_per_character" if all(score.characters for score in scored) else "loss"
+    measure = common_measure(evaluations)
 
     # A corrected licence changes `design`, which is all that an older checkpoint has.
     designs = {saved.state.design: saved.state.data_design for saved in checkpoints if saved.state.data_design}

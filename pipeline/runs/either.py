@@ -37,14 +37,13 @@ def reading_of(run: Path, step: int | None = None) -> Reading:
     """At one step, or throughout."""
     _, state = find_run(run)
     if isinstance(state, Checkpoint):
+        layout: str | None
         size, layout = state.settings.batch_size, state.settings.layout
         if state.sampler_version is not None:  # each micro-batch is drawn by itself
-            return Reading(
-                state.arm, state.digest, size // (state.world_size * state.settings.accumulation), None, step
-            )
+            size, layout = size // (state.world_size * state.settings.accumulation), None
         return Reading(state.arm, state.digest, size, layout, step)
     if step is None and state.spans[1:]:
         sizes = ", ".join(f"{span.batch_size} from step {span.start:,}" for span in state.spans)
         raise InputError(f"The run {run} has several batch sizes: {sizes}.\nGive ARM and `--batch-size` in its place.")
     span = state.span_at(max(step or 0, 0))
-    return Reading(state.arm, state.digest, span.batch_size, span.layout, step and span.first + step - span.start)
+    return Reading(state.arm, state.digest, span.batch_size, span.layout, step and span.batch_number(step))

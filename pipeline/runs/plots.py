@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from pipeline.runs.compare import Comparison, Group
-from pipeline.runs.records import Checkpoint, Evaluation, Step
+from pipeline.runs.records import Checkpoint, Evaluation, Step, common_measure
 from stages.store.durable import replace_file
 
 _MOST_POINTS = 400
@@ -45,8 +45,7 @@ def draw_losses(path: Path, state: Checkpoint, steps: list[Step], evaluations: l
     figure = Figure(figsize=(11, 4.2))
     figure.subplots_adjust(left=0.06, right=0.98, top=0.92, bottom=0.12, wspace=0.15)
     training, held_out = figure.subplots(1, 2, sharex=True)
-    scores = [score for record in evaluations for score in (*record.validation.values(), *record.probe.values())]
-    measure = "bits_per_character" if all(score.bits_per_character for score in scores) else "loss"
+    measure = common_measure(evaluations)
 
     for number, source in enumerate(state.licenses):
         color = f"C{number}"

@@ -59,7 +59,7 @@ class _Schedule(BatchSequence):
         if len(parts) == 1:  # `batches[done:]` is a resumed run, whose steps still count from 0
             parts = [(parts[0][0], range(parts[0][1].stop))]
         self.first: RankBatches = parts[0][0]
-        self._parts: list[tuple[Span, RankBatches, RankBatches]] = []
+        self._parts: list[tuple[Span, RankBatches, RankBatches]] = []  # the batches as given, and in the default style
         self._steps = rows = 0
         for whole, steps in parts:
             same = all(getattr(whole, key) == getattr(self.first, key) for key in ("layout", "rank", "world_size"))
@@ -81,12 +81,17 @@ class _Schedule(BatchSequence):
         """Those that have begun after so many steps."""
         return [span for span, *_ in self._parts if span.start < max(done, 1)]
 
-    def _batch(self, step: int, plain: bool = False) -> Batch:
-        span, given, in_default_style = [part for part in self._parts if part[0].start <= step][-1]
-        return (in_default_style if plain else given)[span.first + step - span.start]
+    def _part_at(self, step: int) -> tuple[Span, RankBatches, RankBatches]:
+        return [part for part in self._parts if part[0].start <= step][-1]
+
+    def _batch(self, step: int) -> Batch:
+        span, given, _ = self._part_at(step)
+        return given[span.batch_number(step)]
 
     def expected(self, step: int) -> Batch | None:
-        return self._batch(step, plain=True) if step < len(self) else None
+        """The step's rows in the default style. None past the end."""
+        span, _, plain = self._part_at(step)
+        return plain[span.batch_number(step)] if step < len(self) else None
 
 
 class Recorder:
@@ -106,7 +111,8 @@ class Recorder:
         self._schedule = _Schedule(batches)
         self._folder = None if folder is None else Path(folder).absolute()
         self._earlier: list[Leg] = []
-        self._start = self.step = 0  # of this leg; and how many steps are done
+        self.step = 0  # how many are done
+        self._start = 0  # the step at which this leg began
         self._receipt, self._trail = Receipt(), bytearray()
         self._pending = _NO_SLOTS  # of a step whose micro-batches have not all come
         self._expected: tuple[int, np.ndarray | None, bytes] = -1, None, b""  # a step, its slots, its rows' digests
@@ -200,13 +206,13 @@ class Recorder:
                 f"The run in {origin} was recorded with {recording.spans[0].layout} batches of {sizes}.\n"
                 "Use the same batch size and layout, or start a new run in another folder."
             )
-        if recording.digest != batches.arm.digest and (parting := find_recorded_parting(recording, arm)[0]):
+        if recording.digest != batches.arm.digest and (parting := find_recorded_parting(recording, arm, Receipt())):
             raise MismatchError(
                 f"Arm `{batches.arm.name}` does not serve the rows of the run in {origin}, whose digest was "
                 f"{recording.digest[:12]}.\n{parting.explanation}\n"
                 "Restore that arm, or start a new run in another folder."
             )
-        goes_on = last.world_size == batches.world_size
+        goes_on = last.world_size == batches.world_size  # with the last leg, or else a new one starts
         own = last.shares.get(batches.rank) if goes_on else None
         # Another rank may be ahead, having saved since this process started. One that is behind has lost steps.
         is_torn = any(share.steps < own.steps for share in last.shares.values()) if own else not goes_on and last.gap()

@@ -7,6 +7,7 @@ import re
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -16,30 +17,37 @@ FORMAT = 1
 TRAIL_DIGITS = 8
 EMBEDDED = b"pipeline receipt\n"  # opens a recording that is stored as a tensor of bytes in a `.ckpt` file
 
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Size = Annotated[int, msgspec.Meta(ge=1)]
+
 
 class Span(msgspec.Struct, frozen=True, kw_only=True):
     """From step `start` on, the run reads `arm.batches(batch_size, layout)[first:]`."""
 
-    start: int
-    batch_size: int
+    start: _Count
+    batch_size: _Size
     layout: str
-    first: int
+    first: _Count
+
+    def batch_number(self, step: int) -> int:
+        """Which of those batches a step of the run reads."""
+        return self.first + step - self.start
 
 
 class Share(msgspec.Struct, frozen=True, kw_only=True):
     """One rank's rows in one leg."""
 
-    steps: int
+    steps: _Count
     receipt: str
     trail: str  # the first `TRAIL_DIGITS` of the receipt after each step, to tell at which step a run went wrong
 
 
 class Leg(msgspec.Struct, frozen=True, kw_only=True):
-    """The steps from `start` on that were taken at one world size."""
+    """A stretch of a run at one world size, from step `start` on."""
 
-    start: int
-    world_size: int
-    shares: dict[int, Share]  # by rank
+    start: _Count
+    world_size: _Size
+    shares: dict[_Count, Share]  # by rank
 
     @property
     def end(self) -> int:
@@ -94,13 +102,11 @@ def decode(content: bytes, origin: Path | str) -> Recording:
 
 
 def merged(recordings: Iterable[Recording]) -> Recording:
-    """The ranks' recordings as one. Those of ranks that an earlier leg had, and the last has not, add nothing."""
+    """The ranks' recordings as one. A file that a rank of an earlier leg or run has left behind adds nothing."""
     ranks = sorted(recordings, key=lambda recording: (-recording.legs[-1].start, min(recording.legs[-1].shares)))
     *earlier, last = ranks[0].legs
-    shares: dict[int, Share] = {}
-    for leg in (recording.legs[-1] for recording in ranks):
-        if (leg.start, leg.world_size) == (last.start, last.world_size):
-            shares |= leg.shares
+    ranks = [own for own in ranks if (own.legs[-1].start, own.legs[-1].world_size) == (last.start, last.world_size)]
+    shares = {rank: share for own in ranks for rank, share in own.legs[-1].shares.items()}
     furthest = max(ranks, key=lambda recording: recording.step)  # it knows all spans
     return msgspec.structs.replace(furthest, legs=[*earlier, msgspec.structs.replace(last, shares=shares)])
 

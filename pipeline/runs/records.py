@@ -71,3 +71,13 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
     probe: dict[str, Score]
     prompt: str | None
     sample: str | None  # how the model went on from the prompt
+
+    @property
+    def scores(self) -> list[Score]:
+        return [*self.validation.values(), *self.probe.values()]
+
+
+def common_measure(evaluations: list[Evaluation]) -> str:
+    """The field of `Score` to show. Bits compare across tokenizers, but an arm without one has only the loss."""
+    has_text = all(score.characters for evaluation in evaluations for score in evaluation.scores)
+    return "bits_per_character" if has_text else "loss"

@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline.loader.base import BaseArm, FiniteArm
 from pipeline.loader.feed import SplitFeed
 from pipeline.loader.open import load_arm
-from pipeline.loader.receipt import ROW_BYTES, Receipt
+from pipeline.loader.receipt import Receipt, split_rows
 from pipeline.observer import SILENT, Observer
 from pipeline.project.folder import Project
 from pipeline.project.locked_arm import open_locked
@@ -25,6 +25,11 @@ def _past_the_end(step: int) -> Parting:
     return Parting(step, f"They part at step {step:,}, where the arm has no rows left.")
 
 
+def _other_rows(step: int, command: str, rank: int | None = None) -> Parting:
+    where = f"step {step:,}" + ("" if rank is None else f", on rank {rank}")
+    return Parting(step, f"They part at {where}. The arm's rows there: `{command}`.")
+
+
 def find_parting(saved: Saved, arm: BaseArm, observer: Observer = SILENT) -> Parting | None:
     """None if the arm serves the rows that the run consumed up to the checkpoint."""
     state = saved.state
@@ -38,8 +43,7 @@ def find_parting(saved: Saved, arm: BaseArm, observer: Observer = SILENT) -> Par
                 return _past_the_end(step)
             receipt.update_from([Receipt.hash_rows(*feed.micro_batches(step)) for feed in feeds])
             if logged.get(step, receipt.digest) != receipt.digest:
-                command = feeds[0].show_command(step)
-                return Parting(step, f"They part at step {step:,}. The arm's rows there: `{command}`.")
+                return _other_rows(step, feeds[0].show_command(step))
             report(step + 1, state.step)
     if receipt.digest != state.receipt:
         return Parting(
@@ -51,43 +55,38 @@ def find_parting(saved: Saved, arm: BaseArm, observer: Observer = SILENT) -> Par
 
 
 def find_recorded_parting(
-    recording: Recording, arm: BaseArm, observer: Observer = SILENT
-) -> tuple[Parting | None, str]:
-    """As `find_parting`, for every rank of a `Recorder`, and the global batches' receipt as far as they agree."""
-    receipt = Receipt()
+    recording: Recording, arm: BaseArm, receipt: Receipt, observer: Observer = SILENT
+) -> Parting | None:
+    """As `find_parting`, for every rank of a `Recorder`. Adds the global batches to `receipt` as far as they agree."""
     if not isinstance(arm, FiniteArm):
-        return Parting(0, "They part at step 0: the run read batches in order, and this arm has none."), receipt.digest
-    sequences = {span: arm.batches(span.batch_size, span.layout) for span in recording.spans}
+        return Parting(0, "They part at step 0: the run read batches in order, and this arm has none.")
+    sequences, done = {span: arm.batches(span.batch_size, span.layout) for span in recording.spans}, 0
     with observer.task(f"replay {arm.name}", "steps") as report:
-        for leg, start in zip(recording.legs, [0, *(leg.end for leg in recording.legs)], strict=False):
-            if leg.start != start:
-                return Parting(None, f"It has no receipt of step {start:,}."), receipt.digest
-            ranks = {rank: Receipt() for rank in sorted(leg.shares)}
+        for leg in recording.legs:
+            if leg.start != done:
+                return Parting(None, f"It has no receipt of step {done:,}.")
+            ranks, done = {rank: Receipt() for rank in sorted(leg.shares)}, leg.end
             for step in range(leg.start, leg.end):
                 span = recording.span_at(step)
-                batches, number = sequences[span], span.first + step - span.start
+                batches, number = sequences[span], span.batch_number(step)
                 if number >= len(batches):
-                    return _past_the_end(step), receipt.digest
+                    return _past_the_end(step)
                 digests = Receipt.hash_rows(batches[number])
-                rows = [digests[at : at + ROW_BYTES] for at in range(0, len(digests), ROW_BYTES)]
-                at = (step - leg.start) * TRAIL_DIGITS
+                rows, at = split_rows(digests), (step - leg.start) * TRAIL_DIGITS
                 for rank, own in ranks.items():
                     own.update_from([b"".join(rows[rank :: leg.world_size])])
                     if leg.shares[rank].trail[at : at + TRAIL_DIGITS] not in ("", own.digest[:TRAIL_DIGITS]):
-                        where = f"step {step:,}" + (f", on rank {rank}" if leg.world_size > 1 else "")
                         command = SplitFeed(batches, 1).show_command(number)
-                        return Parting(
-                            step, f"They part at {where}. The arm's rows there: `{command}`."
-                        ), receipt.digest
+                        return _other_rows(step, command, rank if leg.world_size > 1 else None)
                 receipt.update_from([digests])
                 report(step + 1, recording.step)
             if gap := leg.gap():
-                return Parting(None, gap), receipt.digest
+                return Parting(None, gap)
             for rank, own in ranks.items():
                 if own.digest != (held := leg.shares[rank].receipt):
                     gives = f"After {leg.end:,} steps the arm gives rank {rank} the receipt {own.digest[:12]}"
-                    return Parting(None, f"{gives}, and the run holds {held[:12]}."), receipt.digest
-    return None, receipt.digest
+                    return Parting(None, f"{gives}, and the run holds {held[:12]}.")
+    return None
 
 
 @dataclass(frozen=True)
@@ -108,12 +107,14 @@ def verify_run(project: Project, run: Path, arm_name: str | None = None, observe
     path, state = find_run(run)
     arm = load_arm(open_locked(project, arm_name or state.arm, observer))
     if isinstance(state, Recording):
-        parting, receipt = find_recorded_parting(state, arm, observer)
+        replayed = Receipt()
+        parting, receipt = find_recorded_parting(state, arm, replayed, observer), replayed.digest
     else:
         parting, receipt = find_parting(Saved(path, state), arm, observer), state.receipt
     error = None
     if parting:
-        error = f"The run {run} did not consume the rows that arm `{arm.name}` serves.\n{parting.explanation}"
+        error = f"The run {project.relative(run)} did not consume the rows that arm `{arm.name}` serves.\n"
+        error += parting.explanation
         if arm.digest != state.digest:
             error += f"\nThe run was trained on the digest {state.digest[:12]}, and the lock has {arm.digest[:12]}."
     return RunVerdict(

@@ -74,6 +74,11 @@ def _design(lock: Lock, ignored: Collection[str] = ()) -> str:
 
 def _total_steps(arm: BaseArm, settings: TrainSettings, world_size: int) -> int:
     available = arm.feed(settings, 0, world_size).available
+    if available == 0:
+        raise InputError(
+            f"Arm `{arm.name}` has too few rows for one batch of {settings.batch_size:,}.\n"
+            "Lower `--batch-size`, or make the arm longer."
+        )
     steps = settings.steps or available
     if steps is None:
         raise InputError(f"The stream arm `{arm.name}` never ends.\nSay how long to train with `--steps N`.")

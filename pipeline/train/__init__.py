@@ -1,1 +1,1 @@
-"""The trainer: the only place that imports torch."""
+"""The trainer: a small reference loop for the built-in model or a Hugging Face one. It needs torch."""

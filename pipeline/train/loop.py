@@ -146,8 +146,7 @@ class Trainer:
 
     def _evaluate(self) -> None:
         evaluation = self.evaluator.evaluate(self.learner.model, self.state.step)
-        scores = [*evaluation.validation.values(), *evaluation.probe.values()]
-        if not all(math.isfinite(score.loss) for score in scores):
+        if not all(math.isfinite(score.loss) for score in evaluation.scores):
             raise InputError(
                 f"After step {self.state.step - 1:,} the loss on held-out rows is not finite, so the run stopped.\n"
                 f"See that step's rows with `{self.feed.show_command(self.state.step - 1)}`.\n"
@@ -185,7 +184,8 @@ def train(
             )
         state, weights = start.state, sum(weight.numel() for weight in trainer.learner.model.parameters())
         if origin.saved:
-            watcher.note(f"{'Branching' if origin.branches else 'Resuming'} from {origin.saved.path}.")
+            verb = "Branching" if origin.branches else "Resuming"
+            watcher.note(f"{verb} from {project.relative(origin.saved.path)}.")
         watcher.note(
             f"{name}: {state.steps:,} steps of {state.settings.batch_size:,} {state.settings.layout} rows, "
             f"{weights:,} parameters, on {world.size} × {world.device.type}."

@@ -73,7 +73,8 @@ class World:
         framed = bytearray(len(data).to_bytes(8) + data.ljust(most, b"\0"))
         mine = torch.frombuffer(framed, dtype=torch.uint8).to(self.device)
         everyones = [torch.empty_like(mine) for _ in range(self.size)]
-        distributed.all_gather(everyones, mine)
+        with _naming_a_lost_rank():
+            distributed.all_gather(everyones, mine)
         frames = [frame.cpu().numpy().tobytes() for frame in everyones]
         return [frame[8 : 8 + int.from_bytes(frame[:8])] for frame in frames]
 

@@ -149,6 +149,29 @@ def test_only_receipts_are_replaced_and_edited_ones_fail(root, tmp_path):
     assert file.read_text() == "mine"
 
 
+def test_files_that_a_wider_run_left_behind_do_not_count(root, tmp_path):
+    for rank in range(3):
+        record(pipeline.open_arm("fresh", root).batches(9, rank=rank, world_size=3), tmp_path, 4)
+    batches = pipeline.open_arm("main", root).batches(6)
+    record(batches, tmp_path / "new", 2).save(tmp_path)
+    verdict = verified(root, tmp_path / "receipt-0.json")
+    assert (verdict["arm"], verdict["receipt"]) == ("main", receipt_of(batches[:2]))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"world_size":1', '"world_size":0', "not a receipt"),
+        ('"first":0', '"first":-2', "not a receipt"),
+        ('"format":1', '"format":2', "newer release"),
+        ('"spans":[{"start":0', '"spans":[{"start":1', "damaged"),
+    ],
+)
+def test_a_receipt_with_impossible_numbers_is_refused(root, tmp_path, old, new, message):
+    (tmp_path / "receipt-0.json").write_text(STORED.replace(old, new))
+    assert message in verified(root, tmp_path, status=2)["error"]
+
+
 def test_show_and_find_read_as_the_run_did(root, tmp_path):
     arm = pipeline.open_arm("main", root)
     record(arm.batches(5, "packed"), tmp_path / "plain", 1)

@@ -123,6 +123,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_names_its_rows(root, tmp_pa
         ("main", "--set heads=3", "multiple of the heads"),
         ("main", "--set attention=eager", "set `model`"),
         ("main", "--steps 100000", "too few for 100,000 steps"),
+        ("withdrawn", "--batch-size 17", "too few rows for one batch of 17"),
         ("main", "--branch nowhere", "no checkpoint in nowhere"),
         ("stream", "", "--steps"),
         ("stream", "--steps 2 --set accumulation=3", "multiple of 3"),
