@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import lightning
@@ -15,6 +14,7 @@ import transformers
 
 import pipeline
 from pipeline.integrations.lightning import ArmData
+from pipeline.integrations.micro_batches import MicroBatches
 from pipeline.integrations.transformers import with_arm
 from tests.hf_models import tiny_model
 from tests.projects import cli
@@ -82,9 +82,10 @@ def example(heading):
 
 @pytest.fixture
 def here(root, tmp_path, monkeypatch):
-    """Examples find the project, and write to a folder of their own."""
+    """Examples find this project's `main` in place of the sample's arm, and write to a folder of their own."""
+    open_arm, stand_ins = pipeline.open_arm, {"12k-ep20": "main"}
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(pipeline, "open_arm", partial(pipeline.open_arm, root=root))
+    monkeypatch.setattr(pipeline, "open_arm", lambda name: open_arm(stand_ins.get(name, name), root))
     return pipeline.open_arm("main")
 
 
@@ -137,6 +138,8 @@ def test_trainers_that_would_change_the_batches_are_stopped(here, plain_flash_ke
     for settings, message in [({}, "would repeat"), ({"max_epochs": 1, "limit_train_batches": 0.5}, "would cut")]:
         with pytest.raises(pipeline.InputError, match=message):
             lightning.Trainer(logger=False, **settings).fit(names["Module"](tiny_model("llama")), ArmData(here, 8))
+    with pytest.raises(pipeline.InputError, match="too few rows for one batch of 17"):
+        MicroBatches(pipeline.open_arm("withdrawn").batches(17), 1, dict)
     with pytest.raises(pipeline.InputError, match="no fixed order"):
         ArmData(pipeline.open_arm("stream"), 8)
 
