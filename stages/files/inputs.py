@@ -12,8 +12,12 @@ if TYPE_CHECKING:
     from stages.files.remote import Remote
 
 
-def changed_error(name: str) -> InputError:
-    return InputError(f"{name} changed while it was being read.\nLet whatever writes it finish, then try again.")
+class ChangedError(InputError):
+    """A file is no longer what was hashed."""
+
+
+def changed_error(name: str) -> ChangedError:
+    return ChangedError(f"{name} changed while it was being read.\nLet whatever writes it finish, then try again.")
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class InputFile:
             unchanged = False
         if not unchanged:
             raise changed_error(self.name)
+
+    def fetch(self, path: Path) -> "InputFile":
+        """A file that readers can open: this one, or if it is behind a URL, a copy at `path`."""
+        return self
 
 
 @dataclass(frozen=True)
@@ -52,9 +60,9 @@ class RemoteFile(InputFile):
                     sha256.update(chunk)
                     copy.write(chunk)
             except NotThereError:
-                raise InputError(f"{self.name} was removed after it was hashed.\nRun the command again.") from None
+                raise ChangedError(f"{self.name} was removed after it was hashed.\nRun the command again.") from None
         if sha256.hexdigest() != self.pin.sha256:
-            raise InputError(
+            raise ChangedError(
                 f"{self.name} changed after it was hashed.\nLet whatever writes it finish, then try again. "
                 "If this recurs, the store serves other bytes under the old ETag: delete artifacts/digests.json."
             )

@@ -28,6 +28,11 @@ def test_a_list_in_an_unmarked_encoding_is_refused(tmp_path):
     assert "ids.txt is not UTF-8" in build(tmp_path, "", arm=WITHDRAWING, status=2).err
 
 
+def test_a_pointer_of_git_lfs_is_no_list_of_ids(tmp_path):
+    (tmp_path / "ids.txt").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 4\n")
+    assert "ids.txt is a Git LFS pointer" in build(tmp_path, "", PAGES, arm=WITHDRAWING, status=2).err
+
+
 @pytest.mark.parametrize("text", ["", '"1"\n"3"\n', "1,3"])
 def test_a_list_that_blocks_nothing_is_warned_of(tmp_path, text):
     (tmp_path / "ids.txt").write_text(text)

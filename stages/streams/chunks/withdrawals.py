@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from stages.errors import InputError
-from stages.files.inputs import InputFile, RemoteFile
+from stages.files.inputs import InputFile
+from stages.files.lfs import refuse_lfs_pointer
 from stages.stage import Executor
 from stages.store.shards import Shard, shards_of
 from stages.store.views import Tokens
@@ -21,7 +22,8 @@ _PADDING = " \t\xa0\ufeff"  # lists that were joined with `cat` have the byte-or
 def read_ids(file: InputFile) -> set[str]:
     """One id a line. Blank lines and the space around an id do not count."""
     with tempfile.TemporaryDirectory() as folder:
-        local = file.fetch(Path(folder, "ids")) if isinstance(file, RemoteFile) else file
+        local = file.fetch(Path(folder, "ids"))
+        refuse_lfs_pointer(local.path, file.name)
         data = local.path.read_bytes()
         local.check_unchanged()
     try:

@@ -23,7 +23,6 @@ from stages.tiers.text.words import words_of
 from stages.tokenize.readers.files import Part, cut, describe
 from stages.tokenize.readers.records import Example, Tally
 from stages.tokenize.readers.settings import Fields, resolve
-from stages.tokenize.scheduling import FileJob
 
 _EXCERPT_CHARACTERS = 300
 
@@ -37,8 +36,7 @@ def _wordings(example: Example) -> list[str]:
 
 def _read_items(number: int, listed: Readable, scratch: Scratch) -> Iterator[tuple[Item, list[str]]]:
     """Each with its wordings. Instructions and dialogues are read as examples, whatever the `unit`."""
-    job = FileJob(*listed, len).local(scratch.folder)
-    file, settings = job.file, job.settings
+    file, settings = listed[0].fetch(scratch.new_path()), listed[1]
     shape = "instruction" if settings.fields != Fields() else describe(file.path, file.name, settings).shape
     if shape in ("dialogue", "instruction"):
         settings = resolve(msgspec.structs.replace(settings, unit="example"), file.name)

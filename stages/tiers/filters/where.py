@@ -10,6 +10,8 @@ from typing import ClassVar
 import numpy as np
 
 from stages.errors import InputError
+from stages.files.inputs import ChangedError
+from stages.files.remote import RemoteError
 from stages.stage import Work
 from stages.tiers.corpus import BLOCK_DOCUMENTS, Corpus, FilePart, Readable
 from stages.tiers.filters.attributes import Attributes
@@ -35,6 +37,8 @@ def _line_digests(part: Part) -> list[np.ndarray]:
 def _value_list(files: Sequence[Readable], scratch: Scratch, work: Work) -> Spilled:
     try:
         by_file = list(map_parts([FileJob(*file, _line_digests) for file in files], work))
+    except (ChangedError, RemoteError):
+        raise
     except InputError as error:
         raise InputError(f"{error}\nA list takes no reader keys: give it as UTF-8, with one value a line.") from None
     batches = [batch for parts in by_file for part in parts for batch in part]
