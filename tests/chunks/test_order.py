@@ -136,3 +136,10 @@ def test_the_rows_that_hold_a_stretch_are_found(tokens, context, data):
 
 def test_temperature_is_exact_where_it_can_be():
     assert [tempered(10**12, t) for t in ("1.0", "2.0", "3", "0.5")] == [10**12, 10**6, 10**4, 10**24]
+
+
+@pytest.mark.parametrize("weights", [(1, 1, 2), (1, 1, 1, 1), (2, 1, 1, 2, 2)])
+def test_equal_shares_are_joined_in_the_oracles_order(weights):
+    sizes = [1000] * len(weights)
+    expected = oracle.order(0, 5, sizes, [(0, dict(enumerate(weights)), 0)], 40)
+    assert order_of(weights, sizes, context=5).locate(np.arange(40)).source.tolist() == [row[0] for row in expected]

@@ -122,3 +122,9 @@ def test_max_passes_names_the_largest_budget_that_fits(prepare):
 )
 def test_what_cannot_be_served_is_refused(prepare, lines, message):
     assert message in prepare(*lines, status=2)
+
+
+def test_max_passes_may_be_reached_and_counts_the_skipped_rows_of_a_stored_order(prepare):
+    arm = f"mix = [{{ {B} }}]", "targets = 400", "phases = [{ start = 10, skip = 400 }]"
+    prepare(*arm, "max_passes = 2")
+    assert "would need 2.00 passes" in prepare(*arm, "max_passes = 1", status=2)

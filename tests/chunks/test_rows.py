@@ -9,6 +9,7 @@ from pipeline import open_arm
 from stages.store.shards import shards_of
 from tests.chunks import oracle
 from tests.chunks.conftest import WITHDRAWN
+from tests.cleaning import projects as cleaning
 
 PHASES = [(0, {0: 7, 1: 2, 2: 1}, 0), (200, None, 16), (500, {3: 3, 0: 7}, 2)]
 
@@ -87,3 +88,12 @@ def test_validation_scores_the_targets_that_a_map_arm_scores(built, source):
         return [int(t) for batch in rows.batches(5) for t in batch["targets"].ravel() if t != -100], rows.characters
 
     assert scored("first") == scored("fresh") and scored("first")[0]
+
+
+def test_a_document_that_is_listed_again_stays_withdrawn_from_its_first_phase(tmp_path):
+    phases = ", ".join(f'{{ start = {start}, withdraw = ["ids.txt"] }}' for start in (16, 64))
+    (tmp_path / "ids.txt").write_text("d0\n")
+    arm = f'draw = "chunks"\ncontext = 8\ntargets = 80\nmix = [{{ source = "web" }}]\nphases = [{phases}]'
+    cleaning.build(tmp_path, "", [cleaning.prose(0)], arm=arm)
+    scored = [bool((batch["targets"] != -100).any()) for batch in open_arm("main", tmp_path).batches(1)]
+    assert scored == [True] * 2 + [False] * 8

@@ -91,3 +91,11 @@ def test_plan_and_card_show_rules_counts_and_pairs(tmp_path):
     cli(tmp_path, "report", "main", "--out", tmp_path / "card.html")
     card = (tmp_path / "card.html").read_text()
     assert "similarity of 0.8" in card and "d2: &lt;b&gt;" in card
+
+
+def test_of_two_items_that_are_held_whole_the_earlier_is_the_match(tmp_path):
+    items = [prose(0, 6), prose(1, 20), prose(2, 5)]
+    texts = [" ".join(items[:2]), " ".join(items[1:]), items[2], "unrelated"]
+    files = {"eval.jsonl": records(items)}
+    build(tmp_path, RULE, texts, files=files)
+    assert [row["match"]["record"] for row in removed(tmp_path).values()] == [0, 1, 2]

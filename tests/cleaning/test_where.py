@@ -120,3 +120,10 @@ where = [{ field = "url", not_in = ["c"] }, { field = "quality", min = 0.7 }, { 
 )
 def test_a_bad_test_is_refused(tmp_path, test, message):
     assert message in build(tmp_path, f"where = [{{ {test} }}]", records(["a"]), status=2).err
+
+
+def test_bounds_are_inclusive_and_a_mark_counts_as_a_letter(tmp_path):
+    pages = [{"id": f"{score}", "text": "e\u0301 12", "score": score} for score in range(4)]
+    tests = '{ field = "score", min = 1, max = 2 }, { measure = "letter_share", min = 0.5, max = 0.5 }'
+    build(tmp_path, f"where = [{tests}]", pages)
+    assert list(removed(tmp_path)) == ["0", "3"]
