@@ -6,7 +6,7 @@ held-out runs come last. The manifest says where each input file's runs lie, sin
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from stages.epochs.window_ranges import Ranges
 from stages.errors import InputError
 from stages.stage import Stage, Work
 from stages.store.manifests import Record, StreamShard, StreamsManifest
+from stages.store.pins import Pin
 from stages.store.shards import Shard, shards_of
 from stages.store.views import Streams, Tiers, Tokens
 from stages.tiers.settings import VALIDATION
@@ -27,13 +28,18 @@ class StreamsRequest(Record, frozen=True, kw_only=True):
     max_tier: int | None = None  # None for a source that is only evaluated
 
 
+def token_bounds(shard: Shard) -> np.ndarray:
+    """int64[documents + 1]: each document's first token in the source, then the end of the shard."""
+    return shard.offsets()[shard.document_bounds()].astype(np.int64) + shard.first_token
+
+
 def _kept(shard: Shard, keep: np.ndarray) -> tuple[Ranges, list[tuple[int, int]]]:
     """The runs of the documents that `keep` marks, and their tokens by input file."""
     count, first, size = np.count_nonzero(keep), shard.first_token, shard.counts["tokens"]
     if count in (0, len(keep)) and not shard.shared:  # all or nothing, which needs none of the shard's files
         whole = Ranges(np.array([first]), np.array([first + size])) if count and size else _NO_RUNS
         return whole, [(shard.first_input, size if count else 0)]
-    bounds = shard.offsets()[shard.document_bounds()].astype(np.int64) + first
+    bounds = token_bounds(shard)
     return Ranges.where(keep, bounds), shard.sum_by_part(np.diff(bounds) * keep)
 
 
@@ -50,41 +56,44 @@ class JoinStreams(Stage[StreamsManifest]):
         return [self.tokens.pin.sha256, self.tiers.pin.sha256]
 
     def build(self, work: Work) -> StreamsManifest:
-        tiers, max_tier = self.tiers.by_document(), self.request.max_tier
-        shards = shards_of(self.tokens)
-        runs = [_NO_RUNS]
-        length = 0
-
-        def lay_out(keeps: Callable[[np.ndarray], np.ndarray], shards: list[Shard]) -> list[StreamShard]:
-            """One for each input file of these shards."""
-            nonlocal length
-            by_input: Counter[int] = Counter()
-            for shard in shards:
-                ranges, sizes = _kept(shard, keeps(tiers[shard.document_range]))
-                runs.append(ranges)
-                for input, tokens in sizes:
-                    by_input[input] += tokens
-            files = []
-            for input, tokens in by_input.items():
-                files.append(StreamShard(input=input, start=length, tokens=tokens))
-                length += tokens
-            return files
-
-        training = []
-        if max_tier is not None:
-            training = lay_out(lambda tier: tier <= max_tier, [shard for shard in shards if not shard.validation])
-        validation = [file for file in lay_out(lambda tier: tier == VALIDATION, shards) if file.tokens]
+        runs, by_file = 0, Counter[tuple[bool, int]]()
+        for held_out, ranges, sizes in self._runs():
+            runs += len(ranges.starts)
+            for input, tokens in sizes:
+                by_file[held_out, input] += tokens
+        training, validation, start = list[StreamShard](), list[StreamShard](), 0
+        for (held_out, input), tokens in by_file.items():
+            (validation if held_out else training).append(StreamShard(input=input, start=start, tokens=tokens))
+            start += tokens
         offered = self._offering(training)
-
-        starts, ends = np.concatenate([run.starts for run in runs]), np.concatenate([run.ends for run in runs])
-        arrays = {Streams.STARTS: starts, Streams.OFFSETS: np.append(0, np.cumsum(ends - starts))}
         return StreamsManifest(
             **self.header,
             counts={"tokens": sum(shard.tokens for shard in offered), "short_files": len(training) - len(offered)},
-            files={name: work.draft.write(name, array.astype("<u8")) for name, array in arrays.items()},
+            files=self._write(runs, work),
             training=offered,
-            validation=validation,
+            validation=[file for file in validation if file.tokens],
         )
+
+    def _runs(self) -> Iterator[tuple[bool, Ranges, list[tuple[int, int]]]]:
+        """Whether they are held out, and `_kept` of one shard. All those of training come first."""
+        tiers, shards, max_tier = self.tiers.by_document(), shards_of(self.tokens), self.request.max_tier
+        for shard in shards:
+            if max_tier is not None and not shard.validation:
+                yield False, *_kept(shard, tiers[shard.document_range] <= max_tier)
+        for shard in shards:
+            yield True, *_kept(shard, tiers[shard.document_range] == VALIDATION)
+
+    def _write(self, runs: int, work: Work) -> dict[str, Pin]:
+        """It finds the runs a second time, since a file begins with its length and memory holds only one shard's."""
+        starts = work.draft.writer(Streams.STARTS, "<u8", runs)
+        offsets, length = work.draft.writer(Streams.OFFSETS, "<u8", runs + 1), 0
+        offsets.write(np.zeros(1))
+        for _, ranges, _ in self._runs():
+            if len(ranges.starts):
+                starts.write(ranges.starts)
+                offsets.write(length + np.cumsum(ranges.ends - ranges.starts))
+                length += ranges.count()
+        return {Streams.STARTS: starts.finish(), Streams.OFFSETS: offsets.finish()}
 
     def _offering(self, training: list[StreamShard]) -> list[StreamShard]:
         needed = self.request.min_tokens
