@@ -1,4 +1,4 @@
-"""A quota is a mix entry with a `share`. Here is how many targets each owes after every epoch, and which windows pay.
+"""A quota is a mix entry with a `share`. This finds the targets that each owes by each epoch, and the windows that pay.
 
 A quota walks through shuffled passes over its kept windows and never goes back, so a small budget over a huge
 source costs one shuffle however many phases it has.

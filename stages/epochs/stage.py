@@ -15,8 +15,8 @@ import numpy as np
 
 from stages.epochs.crop import NO_CROP, Crop
 from stages.epochs.portions import extra_windows, first_documents
-from stages.epochs.quota import Payment, Quota, Share, largest_budget, owed_beside_bases, owed_under_budget
-from stages.epochs.requests import EpochsRequest
+from stages.epochs.quota import Payment, Quota, largest_budget, owed_beside_bases, owed_under_budget
+from stages.epochs.requests import EpochsRequest, Share
 from stages.epochs.window_ranges import Ranges, kept_windows
 from stages.errors import InputError
 from stages.native.primitives import shuffling

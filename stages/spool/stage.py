@@ -79,6 +79,7 @@ class _Task:
 
 
 def _write_file(task: _Task) -> tuple[_Task, SpoolFile]:
+    """Or only hash it, if it is there already."""
     store, key = task.shared.store, f"{key_of('rows', task.header)}-rows"
     if there := store.read(SpoolRows.NAME, key):
         with suppress(FileNotFoundError):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from stages.stage import Work
-from stages.tiers.corpus import HELD_OUT, Corpus, FilePart, Selection
-from stages.tiers.settings import EXCLUDED, VALIDATION
+from stages.tiers.corpus import ANY_TIER, HELD_OUT, Corpus, FilePart, Selection
+from stages.tiers.settings import EXCLUDED
 from stages.tiers.spill import Scratch, Table, repeats, run_tasks, scratch_of
 
 
@@ -24,7 +24,7 @@ def repeated_ids(corpus: Corpus, work: Work) -> tuple[int, str]:
     def count(with_text: bool) -> tuple[int, int]:
         total, first = 0, len(corpus)
         with scratch_of(work) as scratch:
-            blocks = corpus.select(range(VALIDATION + 1))
+            blocks = corpus.select(ANY_TIER)
             for pairs in repeats(list(run_tasks(work, partial(_id_table, scratch, with_text), blocks)), work):
                 later = pairs[0, pairs[0] < corpus.training]  # the ids of `validation` files decide nothing
                 total, first = total + len(later), int(later.min(initial=first))

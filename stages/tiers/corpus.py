@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,12 +23,12 @@ R = TypeVar("R")
 Readable = tuple[InputFile, ReadSettings]
 
 BLOCK_DOCUMENTS = 1 << 17
-KEPT, HELD_OUT = range(EXCLUDED), range(VALIDATION, VALIDATION + 1)
+KEPT, HELD_OUT, ANY_TIER = range(EXCLUDED), range(VALIDATION, VALIDATION + 1), range(VALIDATION + 1)
 _WORTH_A_KERNEL = 2000  # ids in one shard; a small project is spared the compiling
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ShardSlice:
     """Documents that follow each other in one shard."""
 
     shard: Shard
@@ -50,28 +50,28 @@ class Stretch:
 class Selection:
     """Some of the documents in one block. It is what a task is given."""
 
-    stretches: list[Stretch]
+    slices: list[ShardSlice]
     chosen: np.ndarray  # bool[documents of the block]
 
     @property
     def block(self) -> slice:
-        return slice(self.stretches[0].documents.start, self.stretches[-1].documents.stop)
+        return slice(self.slices[0].documents.start, self.slices[-1].documents.stop)
 
     def numbers(self) -> np.ndarray:
         return self.block.start + np.flatnonzero(self.chosen)
 
-    def _by_stretch(self) -> Iterator[tuple[Stretch, np.ndarray]]:
+    def _by_slice(self) -> Iterator[tuple[ShardSlice, np.ndarray]]:
         first = self.block.start
-        for stretch in self.stretches:
-            chosen = self.chosen[stretch.documents.start - first : stretch.documents.stop - first]
+        for some in self.slices:
+            chosen = self.chosen[some.documents.start - first : some.documents.stop - first]
             if chosen.any():
-                yield stretch, chosen
+                yield some, chosen
 
     def column(self, name: str) -> np.ndarray:
-        return np.concatenate([stretch.column(name)[chosen] for stretch, chosen in self._by_stretch()])
+        return np.concatenate([some.column(name)[chosen] for some, chosen in self._by_slice()])
 
     def ids(self) -> Iterator[Spans]:
-        return (stretch.ids().select(chosen) for stretch, chosen in self._by_stretch())
+        return (some.ids().select(chosen) for some, chosen in self._by_slice())
 
     def id_hashes(self, label: str) -> np.ndarray:
         """uint64[chosen]: `h(label, id)`."""
@@ -79,6 +79,7 @@ class Selection:
 
 
 def hash_ids(label: str, ids: Spans) -> np.ndarray:
+    """uint64[ids]: `h(label, id)`."""
     if len(ids) < _WORTH_A_KERNEL:
         return h(label, map(str.encode, ids.strings()))
     from stages.tiers.sha256_kernel import leading_words
@@ -91,7 +92,7 @@ def _digest_table(scratch: Scratch, base: int, selection: Selection) -> Table:
 
 
 @dataclass(frozen=True)
-class FilePart(Stretch):
+class FilePart(ShardSlice):
     """The documents that came from one part of an input file."""
 
     file: Readable
@@ -99,13 +100,8 @@ class FilePart(Stretch):
     index: int  # of the part in its file
 
 
-@dataclass(frozen=True)
-class _WithDocuments(Generic[R]):
-    function: Callable[[Any, FilePart], R]
-    stored: list[FilePart]
-
-    def __call__(self, part: Any) -> R:
-        return self.function(part, self.stored[part.index])
+def _with_documents(function: Callable[[Any, FilePart], R], stored: list[FilePart], part: Any) -> R:
+    return function(part, stored[part.index])
 
 
 class Corpus:
@@ -125,7 +121,7 @@ class Corpus:
 
     def id_of(self, document: int) -> str:
         shard = self.shards[bisect_right(self.shards, document, key=lambda shard: shard.first_document) - 1]
-        return Stretch(shard, slice(document, document + 1)).ids().strings()[0]
+        return ShardSlice(shard, slice(document, document + 1)).ids().strings()[0]
 
     def select(self, tiers: range) -> Iterator[Selection]:
         """The documents that are in these tiers now, block by block."""
@@ -136,7 +132,7 @@ class Corpus:
             if chosen.any():
                 shards = self.shards[bisect_right(starts, start) - 1 : bisect_left(starts, end)]
                 spans = (slice(max(start, s.first_document), min(end, s.document_range.stop)) for s in shards)
-                yield Selection(list(map(Stretch, shards, spans)), chosen)
+                yield Selection(list(map(ShardSlice, shards, spans)), chosen)
 
     def digest_tables(self, tiers: range, scratch: Scratch, work: Work, base: int = 0) -> list[Table]:
         """For `spill.repeats`. A document's number is raised by `base`."""
@@ -167,6 +163,6 @@ class Corpus:
         for number, parts in by_file.items():
             skip = frozenset(part.index for part in parts if not wanted(part))
             if len(skip) < len(parts):
-                jobs.append(FileJob(*self.files[number], _WithDocuments(function, parts), skip))
+                jobs.append(FileJob(*self.files[number], partial(_with_documents, function, parts), skip))
                 done += (part for part in parts if part.index not in skip)
         return list(zip(done, (result for results in map_parts(jobs, work) for result in results), strict=True))

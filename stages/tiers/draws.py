@@ -42,7 +42,7 @@ class _Hashed:
     total: int  # of the weights
 
     def limit_for(self, budget: int) -> int:
-        """The least limit under which the hashes' weights reach the budget. It is found digit by digit."""
+        """The least limit under which the hashes' weights reach the budget. Each pass finds 16 more of its bits."""
         known = 0
         for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
             weight = np.zeros(1 << _DIGIT_BITS)  # float64 is exact up to 2^53

@@ -72,7 +72,7 @@ class Rules:
         elif self.dedup:
             yield Duplicate()
 
-    def apply(self, corpus: Corpus, work: Work, record: Callable[[np.ndarray], object] = len) -> Findings:
+    def apply(self, corpus: Corpus, work: Work, record: Callable[[np.ndarray], None] = lambda rows: None) -> Findings:
         """Move documents to tier 254, each for its first reason. `record` is handed the removals, in batches."""
         findings = Findings()
         counts = findings.counts
@@ -82,10 +82,8 @@ class Rules:
                 for removed in rule.removals(corpus, findings, scratch, work):
                     removed = removed[corpus.tiers[removed["document"]] != EXCLUDED]
                     held_out = corpus.tiers[removed["document"]] == VALIDATION
-                    if held_out.any():
-                        counts["validation_failed_where"] = counts.get("validation_failed_where", 0) + int(
-                            held_out.sum()
-                        )
+                    if failed := int(held_out.sum()):  # only `where` can reach validation documents
+                        counts["validation_failed_where"] = counts.get("validation_failed_where", 0) + failed
                     for reason in rule.REASONS:
                         counts[COUNTED_AS[reason]] += int((removed["reason"][~held_out] == REASONS.index(reason)).sum())
                     corpus.tiers[removed["document"]] = EXCLUDED

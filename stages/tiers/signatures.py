@@ -34,7 +34,7 @@ class Signed:
     part: FilePart
 
     def of(self, documents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Those of these ascending documents that it has, and uint16[those, SIGNATURE_VALUES]."""
+        """The signed ones among these ascending documents, and their signatures, uint16[signed, SIGNATURE_VALUES]."""
         first, end = self.part.documents.start, self.part.documents.stop
         documents = documents[documents.searchsorted(first) : documents.searchsorted(end)]
         records, signed = self.part.column("record")[documents - first], npy.load(self.folder / RECORDS)
@@ -73,7 +73,7 @@ def _sign(store: Store, part: Part, stored: FilePart) -> None:
 
 
 def sign(corpus: Corpus, store: Store, work: Work) -> dict[tuple[int, int], Signed]:
-    """By the number of the file and of the part in it."""
+    """Sign the parts that the store lacks. Gives all parts, by the number of their file and their index in it."""
     file_keys = [key_of(SIGNATURES, _header(file)) for file in corpus.files]
     keys = {(part.input, part.index): f"{file_keys[part.input]}-{part.index}" for part in corpus.parts}
     stored = sorted(set(keys.values()) & set(store.keys(SIGNATURES)))

@@ -62,7 +62,7 @@ class Scratch:
 
 @contextmanager
 def scratch_of(work: Work) -> Iterator[Scratch]:
-    """Beside the draft, so that nothing of it is published."""
+    """It lies beside the draft, so that nothing of it is published."""
     folder = work.draft.folder.with_name(secrets.token_hex(8))
     folder.mkdir()
     try:
@@ -99,11 +99,8 @@ class KeyRange:
 
     def _mapped(self, table: Table) -> np.ndarray:
         rows = table.spilled.load()
-        start, end = (
-            rows[0].searchsorted(np.uint64(self.lowest)),
-            rows[0].searchsorted(np.uint64(self.highest), "right"),
-        )
-        return rows[:, start:end]
+        start = rows[0].searchsorted(np.uint64(self.lowest))
+        return rows[:, start : rows[0].searchsorted(np.uint64(self.highest), "right")]
 
     def by_table(self, keys: np.ndarray | None = None) -> Iterator[np.ndarray]:
         """uint64[columns, rows] for each table: all its rows, or those with one of the ascending `keys`."""
@@ -145,7 +142,7 @@ def wide_keys(high: np.ndarray, low: np.ndarray) -> np.ndarray:
 
 
 def _first_of_each(rows: np.ndarray) -> np.ndarray:
-    """Of rows in the order of their digests."""
+    """The first row with each digest, of rows that are sorted by digest."""
     first = np.ones(rows.shape[1], bool)
     first[1:] = (rows[:2, 1:] != rows[:2, :-1]).any(axis=0)
     return rows[:, first]

@@ -18,7 +18,6 @@ from stages.store.pins import digest_of
 
 if TYPE_CHECKING:
     from stages.streams.chunks.stage import ChunksRequest, MixRequest, OrderChunks
-    from stages.streams.stage import StreamsRequest
     from stages.tokenize.tokenizer import TokenizerPin
 
 
@@ -35,11 +34,8 @@ def all_phases(arm: ArmSettings) -> list[Phase]:
 class RingNode(StreamsNode):
     """A source's kept sequences end to end, with no file left out for being short."""
 
-    def request(self, inputs: Inputs, tokenizer: "TokenizerPin | None" = None) -> "StreamsRequest":
-        from stages.streams.stage import StreamsRequest
-
-        highest = self.declared.highest_tier(self.source)
-        return StreamsRequest(min_tokens=0, max_tier=highest if highest >= 0 else None)
+    def _min_tokens(self) -> int:
+        return 0
 
     def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
         if self.settings.overflow not in (None, "split"):

@@ -13,7 +13,6 @@ import numpy as np
 
 from pipeline.inspect.answers import Chunk, FirstDifference, MapPosition, Matches, PhasePlan, RunPlan, Use
 from pipeline.inspect.blocks import Bars, Block, Cell, Paragraph, Table
-from pipeline.inspect.documents import SourceDocuments
 from pipeline.inspect.lookups import SAMPLES_PER_SOURCE, Batching, Lookups, RowGroup
 from pipeline.inspect.ranges import check_range, refuse_ranks
 from pipeline.kinds.chunks.batches import packed_batch, plain_batch
@@ -23,17 +22,12 @@ from pipeline.kinds.chunks.rows import ChunkArm
 from pipeline.loader.sequence import UNSCORED
 from pipeline.project.lock import Lock
 from stages.errors import InputError
-from stages.streams.chunks.order_kernels import MIX
+from stages.streams.chunks.order_kernels import FIRST_ROW, MIX
+from stages.streams.stage import token_bounds
 
 _ROWS_SAMPLED = 4096  # at the start of each phase
 _ROWS_AT_ONCE = 1 << 16
 _NEVER = np.iinfo(np.int64).max
-
-
-def _document_starts(source: SourceDocuments) -> np.ndarray:
-    """int64[documents]: the first token of each."""
-    starts = [s.offsets()[s.document_bounds()[:-1]].astype(np.int64) + s.first_token for s in source.shards]
-    return np.concatenate(starts)
 
 
 class ChunkLookups(Lookups[ChunkArm]):
@@ -52,7 +46,8 @@ class ChunkLookups(Lookups[ChunkArm]):
 
     def _phases(self, batch_size: int) -> list[PhasePlan]:
         order, mixes, context = self.arm.reader.order, self.locked.artifacts.chunks.manifest.mixes, self.arm.context
-        written = self.locked.lock.request["arm"].get("phases", [])  # whose paths hold no login
+        phases = all_phases(self.locked.declared.arm)
+        written = self.locked.lock.request["arm"].get("phases", [])  # the lock's paths hold no login
         lists: list[list[str]] = [[], *(phase.get("withdraw", []) for phase in written)]
         return [
             PhasePlan(
@@ -63,13 +58,7 @@ class ChunkLookups(Lookups[ChunkArm]):
                 skip=-(-phase.skip // context) * context,
                 withdraw=paths,
             )
-            for phase, paths, row, mix in zip(
-                all_phases(self.locked.declared.arm),
-                lists,
-                order.phase_bounds,
-                order.phases[:, MIX],
-                strict=False,
-            )
+            for phase, paths, (row, mix) in zip(phases, lists, order.phases[:, [FIRST_ROW, MIX]].tolist(), strict=True)
         ]
 
     def complete_plan(self, plan: RunPlan, batching: Batching) -> None:
@@ -83,9 +72,8 @@ class ChunkLookups(Lookups[ChunkArm]):
         plan.rows = plan.steps * batching.size
         plan.slots, plan.phases = plan.rows * arm.context, self._phases(batching.size)
         taken = order.taken_by_phase(plan.rows)
-        served, new = (
-            np.diff(x, axis=1).sum(axis=(0, 1)).tolist() for x in (taken, taken.clip(max=order.rows_per_pass))
-        )
+        served = np.diff(taken, axis=1).sum(axis=(0, 1)).tolist()
+        new = np.diff(taken.clip(max=order.rows_per_pass), axis=1).sum(axis=(0, 1)).tolist()  # in the first pass
         for number, source in enumerate(plan.sources.values()):
             source.windows, source.targets = served[number], served[number] * arm.context
             source.share, source.passes = served[number] / plan.rows, served[number] / int(order.rows_per_pass[number])
@@ -154,7 +142,9 @@ class ChunkLookups(Lookups[ChunkArm]):
     def _trained(self) -> list[np.ndarray]:
         """For each source, bool[documents]. It costs a microsecond for each row of the run."""
         arm = self.arm
-        starts = [_document_starts(self.documents.of(source)) for source in arm.sources]
+        starts = [
+            np.concatenate([token_bounds(s)[:-1] for s in self.documents.of(name).shards]) for name in arm.sources
+        ]
         first_rows = [np.full(len(some), _NEVER) for some in starts]  # in which each document comes
         for first in range(0, arm.row_count, _ROWS_AT_ONCE):
             rows = np.arange(first, min(first + _ROWS_AT_ONCE, arm.row_count))
@@ -194,15 +184,8 @@ class ChunkLookups(Lookups[ChunkArm]):
         yield Table(
             ["source", "pool", ">share", ">rows", ">targets", ">passes"],
             [
-                [
-                    use.source,
-                    use.pool or "all",
-                    f"{use.share:.2%}",
-                    use.windows or 0,
-                    use.targets or 0,
-                    f"{use.passes:.2f}",
-                ]
-                for use in self.uses
+                [u.source, u.pool or "all", f"{u.share:.2%}", u.windows or 0, u.targets or 0, f"{u.passes:.2f}"]
+                for u in self.uses
             ],
         )
         phases = self._phases(1)
@@ -244,7 +227,7 @@ class ChunkLookups(Lookups[ChunkArm]):
         return spans[np.diff(spans[:, 0], prepend=-1) > 0, 1]
 
     def validation_first_tokens(self, source: str) -> np.ndarray:
-        offsets = self.arm.reader.held_out_starts(self.locked.declared.arm.source_names.index(source))
+        offsets = self.arm.reader.held_out_starts(self.arm.number_of(source))
         streams = self.locked.artifacts.streams(source)
         starts, bounds = streams.starts().view(np.int64), streams.offsets().view(np.int64)
         runs = bounds.searchsorted(offsets, "right") - 1

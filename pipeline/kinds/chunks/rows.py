@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from pipeline.kinds.chunks.batches import ChunkBatches, plain_batch
+from pipeline.kinds.chunks.kind import first_entries
 from pipeline.loader.base import FiniteArm
 from pipeline.loader.page_cache import DiskWatch
 from pipeline.loader.sequence import Batch
@@ -19,7 +20,7 @@ class ChunkArm(FiniteArm[ChunkBatches]):
 
     def __init__(self, locked: LockedArm) -> None:
         super().__init__(locked)
-        self.sources = list(dict.fromkeys(entry.source for entry in locked.declared.arm.entries))
+        self.sources = list(first_entries(locked.declared.arm))
         self.row_count = locked.artifacts.chunks.manifest.counts["rows"]  # internal
 
     # Internal from here on. An evaluation row is where it starts among its source's runs.
@@ -36,14 +37,15 @@ class ChunkArm(FiniteArm[ChunkBatches]):
         """Every training batch is made from what this gives."""
         return self.reader.read(rows, openings=openings)
 
-    def _number(self, source: str) -> int:
+    def number_of(self, source: str) -> int:
+        """As the reader and the spool number it. Sources that are only evaluated come last."""
         return self.locked.declared.arm.source_names.index(source)
 
     def _validation_rows(self, source: str) -> np.ndarray:
-        return self.reader.held_out_starts(self._number(source))
+        return self.reader.held_out_starts(self.number_of(source))
 
     def _held_out(self, source: str, rows: np.ndarray) -> RowContents:
-        return self.reader.held_out(self._number(source), rows)
+        return self.reader.held_out(self.number_of(source), rows)
 
     def _probe_rows(self, source: str) -> np.ndarray:
         """A run may end before it reaches a given document, so a chunk arm has no probe."""

@@ -49,10 +49,10 @@ class SpooledArm(ChunkArm):
         return self._contents(self._training, rows, openings)
 
     def _validation_rows(self, source: str) -> np.ndarray:
-        return np.arange(self._spool.manifest.validation_rows[self._number(source)])
+        return np.arange(self._spool.manifest.validation_rows[self.number_of(source)])
 
     def _held_out(self, source: str, rows: np.ndarray) -> RowContents:
-        return self._contents(self._validation[self._number(source)], rows, True)
+        return self._contents(self._validation[self.number_of(source)], rows, True)
 
     def _contents(self, files: ReadAhead[RowFile], rows: np.ndarray, openings: bool) -> RowContents:
         if not len(rows):  # as for a rank past the end of a small batch

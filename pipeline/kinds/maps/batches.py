@@ -77,7 +77,7 @@ class Batches(RankBatches):
     def places(self, step: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The row, epoch and position of each window of the global batch, in row order."""
         plan = self._order.plan(place_among("step", step, len(self)))
-        return plan.rows, *self.arm.index.off_line(plan.ordinals)
+        return plan.rows, *self.arm.index.places_of(plan.ordinals)
 
     def step_of(self, epoch: int, position: int) -> int:
         return self._order.step_of(self.arm.index.ordinal_of(epoch, position))

@@ -45,7 +45,7 @@ def _rows_pinned_alike(a: Arm, b: Arm) -> int:
 def _position(arm: Arm, row: int) -> MapPosition | None:
     if row == len(arm.index):
         return None
-    epochs, positions = arm.index.off_line(np.array([row]))
+    epochs, positions = arm.index.places_of(np.array([row]))
     return MapPosition(int(epochs[0]), int(positions[0]))
 
 

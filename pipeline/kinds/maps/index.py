@@ -104,7 +104,7 @@ class MapIndex:
         epoch = place_among("epoch", epoch, len(self.lengths))
         return int(self.bounds[epoch]) + place_among("position", position, self.lengths[epoch])
 
-    def off_line(self, ordinals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def places_of(self, ordinals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The epochs and positions of these ordinals."""
         epochs = self.bounds.searchsorted(ordinals, "right") - 1
         return epochs, ordinals - self.bounds[epochs]

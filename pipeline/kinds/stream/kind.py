@@ -10,11 +10,17 @@ from pipeline.project.graph.tokens import TokensNode
 from pipeline.project.inputs import Inputs
 from pipeline.project.kind import ArmKind, EntryUse
 from pipeline.project.lock import LockedTokenizer
+from pipeline.recipe.schema import ArmSettings
 from stages.store.pins import digest_of
 
 if TYPE_CHECKING:
     from stages.streams.stage import JoinStreams, StreamsRequest
     from stages.tokenize.tokenizer import TokenizerPin
+
+
+def sampler_of(arm: ArmSettings) -> str | int:
+    """The rule that decides which offsets a file offers."""
+    return "aligned" if arm.aligned else arm.sampler_version
 
 
 class StreamsNode(SourceNode):
@@ -26,9 +32,12 @@ class StreamsNode(SourceNode):
     def request(self, inputs: Inputs, tokenizer: "TokenizerPin | None" = None) -> "StreamsRequest":
         from stages.streams.stage import StreamsRequest
 
-        arm, highest = self.declared.arm, self.declared.highest_tier(self.source)
-        spare = arm.sampler_version == 1 and not arm.aligned  # version 1 never draws a shard's last offset
-        return StreamsRequest(min_tokens=arm.context + 1 + spare, max_tier=highest if highest >= 0 else None)
+        highest = self.declared.highest_tier(self.source)
+        return StreamsRequest(min_tokens=self._min_tokens(), max_tier=highest if highest >= 0 else None)
+
+    def _min_tokens(self) -> int:
+        """Those that a file needs to offer a row. Version 1 never draws a file's last offset."""
+        return self.declared.arm.context + 1 + (sampler_of(self.declared.arm) == 1)
 
     def stage(self, supplies: Supplies) -> "JoinStreams":
         from stages.streams.stage import JoinStreams
@@ -56,8 +65,7 @@ class Kind(ArmKind):
     def digest(self, tokenizer: LockedTokenizer | None, artifacts: ArmArtifacts) -> str:
         arm = self.declared.arm
         entries = [[artifacts.streams(entry.source).pin.sha256, entry.weight] for entry in arm.mix]
-        rule = "aligned" if arm.aligned else arm.sampler_version
-        return digest_of({"streams": entries, "context": arm.context, "seed": arm.seed, "rule": rule})
+        return digest_of({"streams": entries, "context": arm.context, "seed": arm.seed, "rule": sampler_of(arm)})
 
     def lock_fields(self, artifacts: ArmArtifacts) -> dict[str, Any]:
         return {"epochs": [], "sampler_version": self.declared.arm.sampler_version}

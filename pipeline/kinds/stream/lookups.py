@@ -11,6 +11,7 @@ from pipeline.inspect.answers import Draw, FirstDifference, Matches, RunPlan, Wi
 from pipeline.inspect.blocks import Bars, Block, Cell, Paragraph, Table
 from pipeline.inspect.diff.rows import first_differing_row, same_tokens
 from pipeline.inspect.lookups import SAMPLES_PER_SOURCE, Batching, Lookups, RowGroup
+from pipeline.kinds.stream.kind import sampler_of
 from pipeline.kinds.stream.rows import StreamArm
 from pipeline.project.lock import Lock
 from pipeline.recipe.declared import Declared
@@ -18,10 +19,6 @@ from stages.errors import InputError
 
 _SAMPLED_ROWS = 32
 _COMPARED_STEPS, _COMPARED_ROWS = 64, 64  # how far `diff` looks for the first draw that differs
-
-
-def _sampler(declared: Declared) -> str | int:
-    return "aligned" if declared.arm.aligned else declared.arm.sampler_version
 
 
 class StreamLookups(Lookups[StreamArm]):
@@ -90,7 +87,7 @@ class StreamLookups(Lookups[StreamArm]):
     @staticmethod
     def order_settings(declared: Declared) -> object:
         arm = declared.arm
-        return [entry.weight for entry in arm.mix], arm.context, arm.seed, _sampler(declared)
+        return [entry.weight for entry in arm.mix], arm.context, arm.seed, sampler_of(arm)
 
     @staticmethod
     def locked_size(lock: Lock) -> object:
@@ -107,7 +104,7 @@ class StreamLookups(Lookups[StreamArm]):
     def _draw_rule(self) -> list[object]:
         """All but the tokens that decides the rows. Runs that only the end of a shard divides are joined."""
         declared = self.locked.declared
-        rule: list[object] = [declared.arm.context, declared.arm.seed, _sampler(declared)]
+        rule: list[object] = [declared.arm.context, declared.arm.seed, sampler_of(declared.arm)]
         for use in self.uses:
             streams = self.locked.artifacts.streams(use.source)
             files, starts, offsets = streams.manifest.training, streams.starts(), streams.offsets()

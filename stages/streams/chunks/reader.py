@@ -26,7 +26,7 @@ from stages.streams.chunks import reader_kernels as kernels
 from stages.streams.chunks.order import ChunkOrder
 from stages.streams.chunks.reader_kernels import ADDRESS, COUNT, OFFSET, PADDING, ROW, SHARD
 
-_MOST_HELD = 1 << 27  # bytes of small files, which are copied into memory, of each kind
+_MOST_HELD = 1 << 27  # bytes that one `_MappedFiles` may hold before it is dropped
 _LARGEST_COPY = 1 << 16  # `npy.load` maps a larger file
 _MAP_COST = 1 << 13  # what a map counts as, since Linux allows a process only some 65,000
 
@@ -93,9 +93,8 @@ class ChunkReader:
 
     def read(self, rows: np.ndarray, *, openings: bool = True) -> RowContents:
         """`rows` is int64, of the run. Without `openings`, the flag OPENS is left out, which saves a read."""
-        located = self.order.locate(rows)
-        pieces = self._pieces(located.source, located.start, np.full(len(rows), self.order.context + 1))
-        contents = self._contents(located.source, pieces, openings, self._withdrawn.size > 0)
+        sources, pieces = self._pieces_of(rows)
+        contents = self._contents(sources, pieces, openings, self._withdrawn.size > 0)
         if self._withdrawn.size and contents.flags is not None:
             kernels.withdraw(pieces, self._shard_starts, self._withdrawn, rows, contents.tokens, contents.flags)
         return contents
@@ -108,7 +107,7 @@ class ChunkReader:
         """For some of `held_out_starts`. The last row ends in padding."""
         width, numbers = self.order.context + 1, np.full(len(starts), source)
         lengths = np.minimum(int(self._runs[source][1][-1]) - starts, width)
-        contents = self._contents(numbers, self._pieces(numbers, starts, lengths), True, True)
+        contents = self._contents(numbers, self._pieces(numbers, starts, lengths), openings=True, flagged=True)
         assert contents.flags is not None
         beyond = np.arange(width) >= lengths[:, None]
         contents.tokens[beyond], contents.flags[beyond] = 0, PADDING
@@ -116,12 +115,9 @@ class ChunkReader:
 
     def spans(self, rows: np.ndarray) -> np.ndarray:
         """int64[pieces, 3], from left to right: which of `rows` has it, its first token in its source, and its size."""
-        located = self.order.locate(rows)
-        pieces = self._pieces(located.source, located.start, np.full(len(rows), self.order.context + 1))
+        sources, pieces = self._pieces_of(rows)
         starts = self._shard_starts[pieces[:, SHARD]] + pieces[:, OFFSET]
-        return np.stack(
-            [pieces[:, ROW], starts - self._first_tokens[located.source[pieces[:, ROW]]], pieces[:, COUNT]], 1
-        )
+        return np.stack([pieces[:, ROW], starts - self._first_tokens[sources[pieces[:, ROW]]], pieces[:, COUNT]], 1)
 
     def rows_holding(self, source: int, start: int, end: int) -> Iterator[int]:
         """The rows of the run that hold any of a source's tokens from `start` up to `end`, all of one document."""
@@ -129,6 +125,11 @@ class ChunkReader:
         run = int(run_starts[: bounds.searchsorted(self.order.tokens[source])].searchsorted(start, "right")) - 1
         if run >= 0 and start < end and (on_ring := int(bounds[run] + start - run_starts[run])) < bounds[run + 1]:
             yield from self.order.rows_holding(source, on_ring, on_ring + end - start)
+
+    def _pieces_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sources of these rows of the run, and their pieces."""
+        sources, _, starts = self.order.locate(rows)
+        return sources, self._pieces(sources, starts, np.full(len(rows), self.order.context + 1))
 
     def _pieces(self, sources: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         room = 4 * len(starts)

@@ -112,6 +112,7 @@ class OrderChunks(Stage[ChunksManifest]):
         return weights
 
     def _order(self) -> tuple[list[list[Fraction]], ChunkOrder]:
+        """The shares of each mix that the phases start, and the order that follows from them."""
         request = self.request
         mixes: list[list[Fraction]] = []
         starts: list[tuple[int, int, int]] = []  # of the phases: the row, the mix, and the position in that mix

@@ -2,11 +2,9 @@
 
 import codecs
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 from stages.errors import InputError
 from stages.files.inputs import InputFile
@@ -14,6 +12,7 @@ from stages.files.lfs import refuse_lfs_pointer
 from stages.stage import Executor
 from stages.store.shards import Shard, shards_of
 from stages.store.views import Tokens
+from stages.streams.stage import token_bounds
 
 _SHARDS_PER_TASK = 64
 _PADDING = " \t\xa0\ufeff"  # lists that were joined with `cat` have the byte-order mark of each
@@ -35,23 +34,18 @@ def read_ids(file: InputFile) -> set[str]:
     return {line.strip(_PADDING) for line in text.replace("\r", "\n").split("\n")} - {""}
 
 
-@dataclass(frozen=True)
-class _Search:
-    shards: Sequence[Shard]
-    ids: Mapping[str, int]
-
-    def __call__(self) -> list[tuple[str, int, int]]:
-        found = []
-        for shard in self.shards:
-            ids = [id.strip(_PADDING) for id in shard.id_spans().strings()]
-            if listed := [document for document, id in enumerate(ids) if id in self.ids]:
-                bounds = shard.offsets()[shard.document_bounds()].astype(np.int64) + shard.first_token
-                found += [(ids[number], int(bounds[number]), int(bounds[number + 1])) for number in listed]
-        return found
+def _search(ids: Container[str], shards: Sequence[Shard]) -> list[tuple[str, int, int]]:
+    found = []
+    for shard in shards:
+        own = [id.strip(_PADDING) for id in shard.id_spans().strings()]
+        if listed := [document for document, id in enumerate(own) if id in ids]:
+            bounds = token_bounds(shard)
+            found += [(own[number], int(bounds[number]), int(bounds[number + 1])) for number in listed]
+    return found
 
 
-def documents_with_ids(tokens: Tokens, ids: Mapping[str, int], executor: Executor) -> list[tuple[str, int, int]]:
+def documents_with_ids(tokens: Tokens, ids: Container[str], executor: Executor) -> list[tuple[str, int, int]]:
     """The id, first token and end of each training document that has one of the ids, in the source's order."""
     shards = [shard for shard in shards_of(tokens) if not shard.validation]
-    tasks = (_Search(shards[at : at + _SHARDS_PER_TASK], ids) for at in range(0, len(shards), _SHARDS_PER_TASK))
-    return [document for found in executor.map(_Search.__call__, tasks) for document in found]
+    tasks = (shards[at : at + _SHARDS_PER_TASK] for at in range(0, len(shards), _SHARDS_PER_TASK))
+    return [document for found in executor.map(partial(_search, ids), tasks) for document in found]

@@ -13,9 +13,8 @@ import numpy as np
 from stages.errors import InputError
 from stages.files.inputs import InputFile
 from stages.stage import Work
-from stages.tiers.corpus import Corpus, Readable, Selection
+from stages.tiers.corpus import ANY_TIER, Corpus, Readable, Selection
 from stages.tiers.filters.conditions import Test, Verdicts, as_text, digests_of, is_absent
-from stages.tiers.settings import VALIDATION
 from stages.tiers.spill import KeyRange, Scratch, Table, among, key_ranges, run_tasks, wide_keys
 from stages.tokenize.readers import fields
 from stages.tokenize.readers.files import Part, cut, describe, read_fields
@@ -23,11 +22,13 @@ from stages.tokenize.readers.records import MISSING
 from stages.tokenize.readers.settings import ReadSettings
 from stages.tokenize.scheduling import FileJob, map_parts
 
-# A row of a table says that an id has a row at all, or it has `_FAILS` or `_PASSES` plus twice the index of a test.
+# A verdict is an id's digest and a code: `_HAS_ROW` for any id that occurs, or else `_FAILS` or `_PASSES` plus twice
+# the index of a test.
 _HAS_ROW, _FAILS, _PASSES = 0, 1, 2
 
 
 def _words(digests: np.ndarray) -> np.ndarray:
+    """uint64[2, digests]: the reverse of `wide_keys`."""
     return digests.view(">u8").astype(np.uint64).reshape(-1, 2).T
 
 
@@ -54,7 +55,7 @@ def _id_of(part: Part, record: int, value: object) -> str:
 
 
 def _verdict_table(scratch: Scratch, tests: list[Test], part: Part) -> tuple[Table, set[int]]:
-    """With the indices of the tests whose field it has."""
+    """The part's verdicts, and the indices of the tests whose field it has."""
     ids, verdicts, given = list[str](), [Verdicts(test, part) for test in tests], [list[int]() for _ in tests]
     names = [*(test.condition.field or "" for test in tests), str(part.file.settings.text)]
     for record, values in read_fields(part, names, strict=True):
@@ -118,7 +119,7 @@ class Attributes:
         self.tests = [test for test in tests if any(test.index in present for _, present in parts)]
 
     def join(self, corpus: Corpus, scratch: Scratch, work: Work) -> Iterator[Joined]:
-        ids = list(run_tasks(work, partial(_id_table, scratch), corpus.select(range(VALIDATION + 1))))
+        ids = list(run_tasks(work, partial(_id_table, scratch), corpus.select(ANY_TIER)))
         join = partial(_join, len(self._tables), [test.index for test in self.tests])
         without_row = 0
         for joined in run_tasks(work, join, key_ranges(self._tables + ids)):

@@ -91,7 +91,7 @@ class Test:
 
 
 class Verdicts:
-    """Those of one test on the records of a part, which are added one by one."""
+    """The verdicts of one test on the records of a part, which are added one by one."""
 
     def __init__(self, test: Test, part: Part) -> None:
         self.test, self._part = test, part
@@ -125,7 +125,7 @@ class Verdicts:
 def judge(tests: Sequence[Test], part: Part, ids: dict[int, str] | None = None) -> tuple[np.ndarray, list[Verdicts]]:
     """The numbers of the part's records, and each test's verdicts on them. `ids` stand in for a missing field `id`."""
     records, verdicts = [], [Verdicts(test, part) for test in tests]
-    by_id = [ids if tests_id(test.condition) else None for test in tests]
+    by_id = [ids if is_on_document_id(test.condition) else None for test in tests]
     for record, values in read_fields(part, [test.condition.field or "" for test in tests]):
         records.append(record)
         for verdict, known, value in zip(verdicts, by_id, values, strict=True):
@@ -133,7 +133,8 @@ def judge(tests: Sequence[Test], part: Part, ids: dict[int, str] | None = None) 
     return np.array(records, np.uint64), verdicts
 
 
-def tests_id(condition: Condition) -> bool:
+def is_on_document_id(condition: Condition) -> bool:
+    """Whether the document's id stands in where a record has no field `id`. In a plain test it does not."""
     return condition.field == "id" and not condition.is_plain
 
 

@@ -35,7 +35,7 @@ def _wordings(example: Example) -> list[str]:
 
 
 def _read_items(number: int, listed: Readable, scratch: Scratch) -> Iterator[tuple[Item, list[str]]]:
-    """Each with its wordings. Instructions and dialogues are read as examples, whatever the `unit`."""
+    """Each item of a file, and its wordings. Instructions and dialogues are read as examples, whatever the `unit`."""
     file, settings = listed[0].fetch(scratch.new_path()), listed[1]
     shape = "instruction" if settings.fields != Fields() else describe(file.path, file.name, settings).shape
     if shape in ("dialogue", "instruction"):

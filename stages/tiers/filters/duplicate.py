@@ -20,7 +20,7 @@ def _copies(corpus: Corpus, held_out: list[Table], scratch: Scratch, work: Work)
 
 
 def equal_to_validation(corpus: Corpus, work: Work) -> int:
-    """How many kept documents are."""
+    """How many kept documents equal a validation document."""
     with scratch_of(work) as scratch:
         held_out = corpus.digest_tables(HELD_OUT, scratch, work)
         copies = _copies(corpus, held_out, scratch, work) if held_out else ()

@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from stages.stage import Work
-from stages.tiers.corpus import KEPT, Corpus, Readable
+from stages.tiers.corpus import ANY_TIER, KEPT, Corpus, Readable
 from stages.tiers.filters.base import Findings, removed
-from stages.tiers.settings import VALIDATION, Reason
+from stages.tiers.settings import Reason
 from stages.tiers.spill import Scratch, Table, repeats, scratch_of
 from stages.tiers.text.reading import read_texts
 from stages.tokenize.readers.files import Part
@@ -19,7 +19,7 @@ from stages.tokenize.scheduling import FileJob, map_parts
 
 
 def _digest_table(scratch: Scratch, part: Part) -> tuple[Table, int]:
-    """With the part's number of records."""
+    """The digests of the part's documents, and its number of records."""
     tally, digests, records = Tally(), [np.empty((0, 2), np.uint64)], [np.empty(0, np.int64)]
     for batch in read_texts(part, tally):
         digests.append(batch.documents.digests)
@@ -34,7 +34,7 @@ class Exclude:
     lists: Sequence[Readable]
 
     def _tables(self, first: int, scratch: Scratch, work: Work) -> tuple[list[Table], np.ndarray]:
-        """Their records are numbered through all lists from `first`. With the number at which each list starts."""
+        """The lists' digests, with their records numbered on from `first`, and the number at which each list starts."""
         tables, starts = [], []
         for parts in map_parts([FileJob(*listed, partial(_digest_table, scratch)) for listed in self.lists], work):
             starts.append(first)
@@ -55,7 +55,7 @@ class Exclude:
         unmatched = set(range(len(self.lists)))
         with scratch_of(work) as scratch:
             listed, starts = self._tables(len(corpus), scratch, work)
-            for pairs in repeats(corpus.digest_tables(range(VALIDATION + 1), scratch, work) + listed, work):
+            for pairs in repeats(corpus.digest_tables(ANY_TIER, scratch, work) + listed, work):
                 records = pairs[0, (pairs[0] >= len(corpus)) & (pairs[1] < len(corpus))]
                 unmatched -= set(np.unique(starts.searchsorted(records, "right") - 1).tolist())
         return sorted(unmatched)

@@ -68,7 +68,7 @@ def _band_table(scratch: Scratch, width: int, turn: _Turn) -> Table:
 
 @dataclass(frozen=True)
 class _Buckets:
-    """Those of one range of keys that hold several documents."""
+    """The buckets of one range of keys that hold several documents."""
 
     members: Spilled  # int64[members, 2]: a document, and its bucket's `first slot << CAPACITY_BITS | slots`
     bounds: np.ndarray  # int64[turns + 1]: where the members of each turn start

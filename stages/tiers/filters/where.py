@@ -16,7 +16,7 @@ from stages.stage import Work
 from stages.tiers.corpus import BLOCK_DOCUMENTS, Corpus, FilePart, Readable
 from stages.tiers.filters.attributes import Attributes
 from stages.tiers.filters.base import Findings, removed
-from stages.tiers.filters.conditions import Test, digests_of, judge, tests_id
+from stages.tiers.filters.conditions import Test, digests_of, is_on_document_id, judge
 from stages.tiers.settings import VALIDATION, Condition, Reason
 from stages.tiers.spill import Scratch, Spilled, wide_keys
 from stages.tiers.text.reading import read_texts, stored_texts
@@ -58,12 +58,12 @@ def _measured(names: set[str], part: Part, stored: FilePart) -> dict[str, np.nda
 
 
 def _judge_part(tests: list[Test], part: Part, stored: FilePart) -> tuple[dict[int, np.ndarray], set[int]]:
-    """By the index of a test, packed bits that say which documents fail it. With the tests whose field the part has."""
+    """By the index of a test, packed bits that mark the documents which fail it; and the tests whose field occurs."""
     tests = [test for test in tests if test.condition.validation or not stored.shard.validation]
     failed, present = {}, set()
     if on_fields := [test for test in tests if test.condition.measure is None]:
         numbers, ids = stored.column("record"), None
-        if any(tests_id(test.condition) for test in on_fields):
+        if any(is_on_document_id(test.condition) for test in on_fields):
             ids = dict(zip(numbers.tolist(), stored.ids().strings(), strict=True))
         records, verdicts = judge(on_fields, part, ids)
         failed = {verdict.test.index: np.isin(numbers, records[~verdict.passed()]) for verdict in verdicts}
@@ -88,9 +88,9 @@ class Where:
     def removals(self, corpus: Corpus, findings: Findings, scratch: Scratch, work: Work) -> Iterator[np.ndarray]:
         lists = {index: _value_list(files, scratch, work) for index, files in self.value_lists.items()}
         tests = [Test(index, condition, lists.get(index)) for index, condition in enumerate(self.conditions)]
-        passed = len(tests)
+        passed = len(tests)  # in place of the index of a test, for a document that has failed none
         first_failed = np.full(len(corpus), passed, np.min_scalar_type(passed))
-        idle_lists = set(lists)
+        idle_lists = set(lists)  # until a document fails their test
 
         def note(index: int, documents: np.ndarray) -> None:
             if len(documents):

@@ -16,7 +16,7 @@ from stages.tokenize.readers.records import Example, Records, Tally
 
 
 @dataclass(frozen=True)
-class Batch:
+class TextBatch:
     records: np.ndarray  # int64[documents]: their numbers in the part
     documents: Documents
     examples: list[Example] | None  # for each record that was read, so index it with `documents.rows`
@@ -47,12 +47,12 @@ def _only(records: Records, numbers: np.ndarray) -> Records:
     )
 
 
-def read_texts(part: Part, tally: Tally | None = None, only: np.ndarray | None = None) -> Iterator[Batch]:
+def read_texts(part: Part, tally: Tally | None = None, only: np.ndarray | None = None) -> Iterator[TextBatch]:
     """`only` has the ascending numbers of the records that are wanted."""
     for batch in read(part, tally or Tally()):
         records = batch if only is None else _only(batch, only)
         documents = to_documents(records, part.file.settings.unit)
-        yield Batch(records.numbers[documents.rows], documents, records.examples)
+        yield TextBatch(records.numbers[documents.rows], documents, records.examples)
 
 
 def stored_texts(part: Part, stored: FilePart, wanted: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Spans]]:
