@@ -1,9 +1,8 @@
 """Warnings that take a pass over an arm's documents. No manifest holds them, so a build gives them and an idle
 `prepare` does not."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from functools import partial
 
 from pipeline.build.builder import Builder
 from pipeline.project.graph.tiers import TiersNode
@@ -13,38 +12,26 @@ from stages.stage import Work
 from stages.tiers import audit
 from stages.tiers.corpus import Corpus
 
-T = TypeVar("T")
-
 
 def _some_of(names: list[str]) -> str:
     return " and ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1:,} more files"
 
 
-@dataclass
-class Auditor:
-    builder: Builder
-    _known: dict[tuple[object, ...], Any] = field(default_factory=dict)  # since arms mostly share their sources
-
-    def _once(self, key: tuple[object, ...], find: Callable[[], T]) -> T:
-        if key not in self._known:
-            self._known[key] = find()
-        return self._known[key]
-
-    def warnings(self, arm: LockedArm, inputs: Inputs) -> list[str]:
-        assert self.builder.workers is not None
-        with self.builder.store.draft() as draft:
-            return list(self._warnings(arm, inputs, Work(draft, self.builder.workers.for_stage(0, False))))
-
-    def _warnings(self, arm: LockedArm, inputs: Inputs, work: Work) -> Iterator[str]:
-        for name in arm.declared.arm.source_names:
-            key = name, arm.artifacts.tiers(name).key, inputs[name].digest
-            yield from self._once(key, lambda: list(_of_source(arm, name, inputs, work)))  # noqa: B023
-        trained = {name: top for name in arm.declared.sources if (top := arm.declared.highest_tier(name)) >= 0}
-        for name in arm.declared.arm.source_names:
+def audit_warnings(builder: Builder, arm: LockedArm, inputs: Inputs) -> list[str]:
+    assert builder.workers is not None
+    declared, once, warnings = arm.declared, builder.digests.once, []
+    trained = {name: top for name in declared.sources if (top := declared.highest_tier(name)) >= 0}
+    with builder.store.draft() as draft:
+        work = Work(draft, builder.workers.for_stage(0, False))
+        for name in declared.arm.source_names:
+            key = "audit", name, arm.artifacts.tiers(name).key, inputs[name].digest
+            warnings += once(key, partial(list, _of_source(arm, name, inputs, work)))
+        for name in declared.arm.source_names:
             others = {other: top for other, top in trained.items() if other != name}
-            if others and arm.declared.sources[name].validation:
-                keys = [(other, arm.artifacts.tiers(other).key, others.get(other)) for other in (name, *others)]
-                yield from self._once(tuple(keys), lambda: list(_leaks(arm, name, others, work)))  # noqa: B023
+            if others and declared.sources[name].validation:
+                tiers = ((other, arm.artifacts.tiers(other).key, others.get(other)) for other in (name, *others))
+                warnings += once(("leaks", *tiers), partial(list, _leaks(arm, name, others, work)))
+    return warnings
 
 
 def _corpus(arm: LockedArm, name: str) -> Corpus:

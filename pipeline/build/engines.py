@@ -37,7 +37,7 @@ def build_node(
         return None
 
     def only_pinned(*arguments: Any) -> Any:
-        """Without the locked manifest to tell them apart, a shard may be left from a try of the wrong engine."""
+        """Reuses a shard only if the locked manifest pins it, since any other may come from the wrong engine."""
         found = finished(*arguments)
         return found if finished.locked else {key: {} for key in found}
 

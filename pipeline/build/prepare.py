@@ -6,7 +6,7 @@ With nothing to build, it only reads manifests and calls `stat` on each file. It
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from pipeline.build.exclusive import exclusive, tidy
@@ -30,7 +30,6 @@ from stages.errors import InputError, MismatchError, PipelineError
 from stages.store.pins import digest_of
 
 if TYPE_CHECKING:
-    from pipeline.build.audit import Auditor
     from pipeline.build.builder import Builder
 
 T = TypeVar("T")
@@ -64,7 +63,7 @@ class _Preparer:
         return lock
 
     def build_as_it_stands(self, builder: "Builder", declared: Declared, inputs: Inputs) -> LockedArm:
-        """By the lock's rules. After a change, by those of the `prepare --update` that must follow."""
+        """Builds under the lock if the arm still matches it, and otherwise as `prepare --update` would."""
         lock = None
         with suppress(PipelineError):
             lock = self.binding_lock(declared, inputs)
@@ -76,8 +75,11 @@ class _Preparer:
     def build_anew(
         self, builder: "Builder", declared: Declared, inputs: Inputs
     ) -> tuple[LockedArm, dict[Place, float]]:
-        """Bound by no lock. A source with the old lock's files and meaning keeps its spelling, and so its keys."""
-        with suppress(InputError):  # also where a default was written out to settle a doubt, as an error advises
+        """Builds under no lock. A source that has not changed keeps the old lock's spelling, and so its keys.
+
+        If that fails, the recipe is taken as written: some errors advise writing out a default, such as `quoting`.
+        """
+        with suppress(InputError):
             if old := read_lock(self.project, declared.name):
                 same = [name for name, it in old.sources.items() if name in inputs and inputs[name].digest == it.inputs]
                 spelled = spelled_as(declared, old.request, same)
@@ -104,21 +106,17 @@ class _Preparer:
             self._builder = Builder(self.project, store, workers, self.digests, self.observer)
         return self._builder
 
-    @cached_property
-    def auditor(self) -> "Auditor":
-        from pipeline.build.audit import Auditor
-
-        return Auditor(self.builder())
-
     def prepare(self, declared: Declared, inputs: Inputs, lock: Lock | None) -> Prepared:
         seconds: dict[Place, float] = {}
         audited: list[str] = []
         arm = self.reuse(declared, lock) if lock else None
         if arm is None:
+            from pipeline.build.audit import audit_warnings
+
             builder = self.builder()
             lock = lock or self.binding_lock(declared, inputs)  # a build that we waited for may have written it
             arm, seconds = builder.build(declared, inputs, lock) if lock else self.build_anew(builder, declared, inputs)
-            audited = self.auditor.warnings(arm, inputs)
+            audited = audit_warnings(builder, arm, inputs)
         if lock and (edits := lock_edits(lock, declared, arm.artifacts)):
             raise LockMismatchError(declared.name, edits)
         prepared = Prepared(

@@ -185,7 +185,7 @@ def verify(
         if locks and (unlocked := [name for name in project.recipe.arms if not project.lock_path(name).exists()]):
             observer.warn(f"Arms with no lock, which are not verified: {', '.join(unlocked)}.")
         names = [name for name in project.locked_arms() if name in project.recipe.arms]
-        for orphan in set(project.locked_arms()) - set(names):
+        for orphan in sorted(set(project.locked_arms()) - set(names)):
             observer.warn(
                 f"{project.relative(project.lock_path(orphan))} belongs to no arm of the recipe, and is not verified."
             )

@@ -31,7 +31,7 @@ def plan(
         print_json(result)
         return
     declared = project.recipe.declare(arm)
-    for phase in result.phases or ():  # they have the lock's `${1}` for an absolute folder
+    for phase in result.phases if isinstance(result.phases, list) else ():  # a lock writes absolute folders as `${1}`
         phase.withdraw = list(map(declared.roots(declared.arm.mix[0].source).reveal, phase.withdraw))
     (_render_stream if result.steps is None else _render_run)(result)
     for name, source in result.sources.items():

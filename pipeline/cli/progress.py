@@ -10,7 +10,7 @@ from pipeline.cli.output import console, say, size
 from pipeline.observer import Observer
 from pipeline.text import inert
 
-_LOG_EVERY_SECONDS = 20
+LOG_EVERY_SECONDS = 20
 
 
 def _status(done: int, total: int, seconds: float, unit: str) -> str:
@@ -32,7 +32,7 @@ class Display(Observer):
 
             def log(done: int, total: int) -> None:
                 nonlocal logged
-                if time.monotonic() - logged > _LOG_EVERY_SECONDS:
+                if time.monotonic() - logged > LOG_EVERY_SECONDS:
                     logged = time.monotonic()
                     say(f"{label}: {_status(done, total, logged - started, unit)}", stderr=True)
 

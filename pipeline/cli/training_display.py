@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from pipeline.cli.output import console, say
-from pipeline.cli.progress import Display
+from pipeline.cli.progress import LOG_EVERY_SECONDS, Display
 from pipeline.runs.records import Evaluation, Step
 from pipeline.runs.watcher import Watcher
 
-_LOG_EVERY_SECONDS = 20
 _RECENT_STEPS = 50
 
 
@@ -46,7 +45,7 @@ class TrainingDisplay(Display, Watcher):
                 nonlocal due
                 status = meter.status(record)
                 if time.monotonic() >= due or record.step + 1 == steps:
-                    due = time.monotonic() + _LOG_EVERY_SECONDS
+                    due = time.monotonic() + LOG_EVERY_SECONDS
                     say(status, stderr=True)
 
             yield log

@@ -17,11 +17,11 @@ from pipeline.init.arms import SEEDS, ArmTables
 from pipeline.init.excerpt import Excerpt, files_of
 from pipeline.init.import_tokenizer import NewTokenizer
 from pipeline.init.sniff_format import SourceDraft
-from pipeline.init.user_globs import by_name, folder_as_glob
+from pipeline.init.user_globs import by_name, ending_of, files_below, folder_as_glob
 from pipeline.observer import Observer
 from pipeline.recipe.globs import expand, split_prefix
 from stages.errors import InputError
-from stages.tokenize.readers.settings import COMPRESSION_EXTENSIONS, ReadSettings, resolve
+from stages.tokenize.readers.settings import ReadSettings, resolve
 
 CONTEXT = 2048
 _FEWEST_ROWS = 16  # the default context shrinks until each source fills so many
@@ -64,8 +64,7 @@ def _listed(files: dict[str, list[Path]]) -> str:
 
 
 def _ending(path: Path) -> str:
-    suffix = "".join(path.suffixes[-2:]) if path.suffix[1:].lower() in COMPRESSION_EXTENSIONS else path.suffix
-    return f"*{glob.escape(suffix)}" if suffix else glob.escape(path.name)
+    return f"*{glob.escape(ending_of(path))}" if path.suffix else glob.escape(path.name)
 
 
 def _head(path: Path) -> bytes:
@@ -94,10 +93,7 @@ def _survey(paths: Sequence[Path]) -> _Survey:
 def _files(pattern: str, base: Path) -> list[Path]:
     """Those that a glob matches, or all below a folder that are not hidden."""
     folder = base / expand(pattern)
-    if not folder.is_dir():
-        return list(files_of([pattern], base).values())
-    below = (folder / name for name in sorted(glob.glob("**", root_dir=folder, recursive=True)))
-    return [path for path in below if path.is_file()]
+    return files_below(folder) if folder.is_dir() else list(files_of([pattern], base).values())
 
 
 def _globs(name: str, pattern: str, base: Path, observer: Observer) -> tuple[list[str], list[Path]]:

@@ -1,6 +1,5 @@
 """`tokenizer train` and `tokenizer add`: put a new tokenizer into a project, and declare it in the recipe."""
 
-import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from pipeline.init.unigram import bytes_to_train, train_nearest
 from pipeline.observer import Observer
 from pipeline.project.folder import RECIPE, Project
 from pipeline.recipe.globs import expand
+from pipeline.recipe.reading import FILE_NAME
 from pipeline.recipe.rules import check_licence, check_source
 from pipeline.recipe.schema import Source
 from stages.errors import InputError, nearest
@@ -33,7 +33,7 @@ class Added:
 
 
 def _check_name(name: str) -> None:
-    if not re.fullmatch(r"\w[\w.+-]*", name):
+    if not FILE_NAME.fullmatch(name):
         raise InputError(f"The name {name!r} cannot name a file.\nUse letters, digits and `_ . + -`.")
 
 

@@ -25,6 +25,17 @@ def by_name(arguments: Sequence[str], default: str) -> dict[str, list[str]]:
     return patterns
 
 
+def ending_of(path: Path) -> str:
+    """Such as `.py` or `.jsonl.gz`."""
+    return "".join(path.suffixes[-2:]) if path.suffix[1:].lower() in COMPRESSION_EXTENSIONS else path.suffix
+
+
+def files_below(folder: Path) -> list[Path]:
+    """All that are not hidden."""
+    paths = (folder / name for name in sorted(glob.glob("**", root_dir=folder, recursive=True)))
+    return [path for path in paths if path.is_file()]
+
+
 def folder_as_glob(pattern: str, base: Path) -> str:
     """For a folder, a glob for the extension that holds the most bytes, so that a README is left out.
 
@@ -35,13 +46,11 @@ def folder_as_glob(pattern: str, base: Path) -> str:
         return pattern
     sizes: Counter[str] = Counter()
     nested = set()
-    for name in sorted(glob.glob("**", root_dir=folder, recursive=True)):
-        path = folder / name
-        if path.is_file() and resolve(ReadSettings(), name).format:
-            ending = "".join(path.suffixes[-2:]) if path.suffix[1:].lower() in COMPRESSION_EXTENSIONS else path.suffix
-            sizes[ending] += path.stat().st_size
+    for path in files_below(folder):
+        if resolve(ReadSettings(), path.name).format:
+            sizes[ending_of(path)] += path.stat().st_size
             if path.parent != folder:
-                nested.add(ending)
+                nested.add(ending_of(path))
     ending = max(sizes, key=sizes.__getitem__, default="")
     return f"{glob.escape(pattern.rstrip('/'))}/{'**/' if ending in nested else ''}*{ending}"
 

@@ -27,7 +27,6 @@ from stages.store.views import Artifact
 
 if TYPE_CHECKING:
     from pipeline.project.url_globs import Listed
-    from stages.errors import InputError
 
 T = TypeVar("T")
 Known = dict[str, tuple[str, Pin]]  # by path or digest of a URL: a stamp, and the pin that went with it
@@ -81,11 +80,8 @@ class DigestCache:
         self._learned: Known = {}
         self._expected: list[Path] = []
         self.hashed_files = self.hashed_bytes = 0
-        self.answers: dict[Hashable, Any] = {}  # about what many arms share, so that it is looked at once
+        self._answers: dict[Hashable, Any] = {}
         self.artifacts: dict[Hashable, tuple[Artifact[Any], list[Path]]] = {}  # those checked, with their damaged files
-        self.unreadable: dict[str, list[str]] = {}  # by glob, the folders that it could not read
-        # What each glob on a URL gave, so that a command with many arms asks once.
-        self.listings: dict[str, dict[str, Listed] | InputError] = {}
 
     def _load(self) -> tuple[Path, Known]:
         """The file to save to, and all that is known."""
@@ -115,10 +111,10 @@ class DigestCache:
         return {Path(root or "/"): used for root, used in folders.items()}
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
-        """What `work` gave the first time that this command asked for `key`."""
-        if key not in self.answers:
-            self.answers[key] = work()
-        return self.answers[key]
+        """What `work` gave the first time that this command asked for `key`, since arms share most of their files."""
+        if key not in self._answers:
+            self._answers[key] = work()
+        return self._answers[key]
 
     def expect(self, paths: Iterable[Path]) -> None:
         """Hash these together with the next files that are asked for, so that no core idles beside one large file."""

@@ -1,23 +1,23 @@
-"""A source's files: finding them, pinning them, and the list of their names in `manifests/inputs/`."""
+"""A source's pinned files, and the list of their names in `manifests/inputs/`.
 
-import contextlib
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+A file's *role* is what it is for, named by the recipe key that gives it, such as `files`, `exclude` or `where[0]`.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from pipeline.project.digest_cache import DigestCache
 from pipeline.project.folder import Project
+from pipeline.project.matching import Match, Matched, match_sources
 from pipeline.recipe.declared import Declared
-from pipeline.recipe.globs import AbsentError, Roots, describe_unreadable, expand, match
-from pipeline.recipe.schema import Source
+from pipeline.recipe.globs import AbsentError, Roots, describe_unreadable
 from stages.errors import InputError
 from stages.files.inputs import InputFile, RemoteFile
-from stages.files.urls import is_url, without_credentials
 from stages.store.manifests import Record
 from stages.store.pins import FORMAT, Pin, pin_bytes, to_json
 from stages.tokenize.raw.signatures import is_megatron_index
@@ -25,7 +25,6 @@ from stages.tokenize.raw.signatures import is_megatron_index
 if TYPE_CHECKING:
     from pipeline.project.url_globs import Listed
 
-Match: TypeAlias = "Path | Listed"
 _OWN_ROLES = ("files", "validation", "exclude", "withdraw")  # those with a field of their own in a list
 
 
@@ -107,91 +106,21 @@ class SourceInputs:
         return list_digest(self.stored)
 
     @classmethod
+    def of(cls, by_role: dict[str, list[InputFile]], **rest: Any) -> "SourceInputs":
+        others = {role: files for role, files in by_role.items() if role not in _OWN_ROLES}
+        return cls(**{role: by_role[role] for role in _OWN_ROLES} | rest, others=others)
+
+    @classmethod
     def stand_in(cls, listing: InputList) -> "SourceInputs":
         """Files with a name and a digest, which are enough to make a request or a key, but cannot be read."""
         found = {
             role: [InputFile(file.name, Path(file.name), Pin(file.size, file.sha256), "") for file in files]
             for role, files in listing.by_role.items()
         }
-        own: dict[str, Any] = {role: found.pop(role) for role in _OWN_ROLES}
-        return cls(**own, roots=Roots([]), absent=[], others=found)
+        return cls.of(found, roots=Roots([]), absent=[])
 
 
 Inputs = dict[str, SourceInputs]  # by source
-
-
-def _match(pattern: str, project: Project, digests: DigestCache) -> Mapping[str, Match]:
-    if not is_url(expand(pattern)):
-        digests.unreadable[pattern] = []
-        return match(pattern, project.root, digests.unreadable[pattern])
-    from pipeline.project.url_globs import match_url
-
-    if pattern not in digests.listings:
-        try:
-            digests.listings[pattern] = match_url(pattern)
-        except AbsentError as error:
-            digests.listings[pattern] = error
-    listing = digests.listings[pattern]
-    if isinstance(listing, InputError):
-        raise listing
-    return listing
-
-
-def _match_source(
-    project: Project, declared: Declared, name: str, digests: DigestCache, raw_seen: set[str], absent: list[str] | None
-) -> dict[str, dict[str, Match]]:
-    """Files by name, under the key whose globs give them. A glob with no match is an error, or goes into `absent`."""
-    source = declared.sources[name]
-    matched: dict[str, dict[str, Match]] = {key: {} for key in declared.globs(name)}
-    seen: dict[str, set[str]] = {key: set() for key in declared.globs(name)}
-    for key, globs in declared.globs(name).items():
-        for pattern in globs:
-            try:
-                files = _match(pattern, project, digests)
-            except AbsentError as error:
-                if absent is None:
-                    raise AbsentError(f"Source `{name}`: {error}") from None
-                absent.append(without_credentials(pattern))
-                continue
-            for file, path in files.items():
-                place = os.path.abspath(path) if isinstance(path, Path) else path.place
-                if key == "validation" and place in seen["files"]:
-                    raise InputError(
-                        f"Source `{name}`: {file} is matched by both `files` and `validation`.\n"
-                        "Narrow `files`, or it would be trained on."
-                    )
-                if source.unit == "tokens":
-                    if place in raw_seen:
-                        raise InputError(
-                            f"Source `{name}`: the shard {file} is matched twice, which would double its weight.\n"
-                            "Narrow the globs so that they do not overlap."
-                        )
-                    raw_seen.add(place)
-                if place not in seen[key]:
-                    if file in matched[key]:
-                        raise InputError(
-                            f"Source `{name}`: two URLs are both {file} without their queries, which no lock keeps.\n"
-                            "Put each URL into a variable of its own, and name that."
-                        )
-                    seen[key].add(place)
-                    matched[key][file] = path
-    return matched
-
-
-def _match_indexes(
-    project: Project, source: Source, matched: dict[str, dict[str, Match]], digests: DigestCache
-) -> dict[int, tuple[str, Match]]:
-    """The `.idx` beside each `.bin` of raw tokens, by the number of that input. A glob need not match it."""
-    if source.unit != "tokens":
-        return {}
-    inputs = matched["files"] | matched["validation"]
-    beside = dict(inputs)
-    for pattern in source.files + source.validation_globs:
-        if pattern.endswith(".bin"):
-            with contextlib.suppress(AbsentError):
-                beside.update(_match(pattern.removesuffix("bin") + "idx", project, digests))
-    names = {number: name.removesuffix("bin") + "idx" for number, name in enumerate(inputs) if name.endswith(".bin")}
-    return {number: (name, beside[name]) for number, name in names.items() if name in beside}
 
 
 def _pin_objects(objects: list["Listed"], digests: DigestCache, allow_absent: bool) -> dict["Listed", Pin]:
@@ -207,26 +136,21 @@ def _pin_objects(objects: list["Listed"], digests: DigestCache, allow_absent: bo
 
 def find_inputs(project: Project, declared: Declared, digests: DigestCache, *, allow_absent: bool = False) -> Inputs:
     """Sources with the same globs are matched and pinned once in a command."""
+    known: dict[Hashable, SourceInputs] = digests.once("inputs", dict)
     raw = tuple(name for name, source in declared.sources.items() if source.unit == "tokens")  # checked together
     keys = {name: (repr(declared.globs(name)), allow_absent, name in raw and (name, raw)) for name in declared.sources}
-    if new := {name: source for name, source in declared.sources.items() if keys[name] not in digests.answers}:
-        for name, found in _find_inputs(project, replace(declared, sources=new), digests, allow_absent).items():
+    if new := [name for name in declared.sources if keys[name] not in known]:
+        matched = match_sources(project, declared, new, digests, allow_absent)
+        for name, found in _pin_sources(declared, matched, digests, allow_absent).items():
             if found.unreadable and stored_list(project, found.digest) is None:
                 raise InputError(f"Source `{name}`: {describe_unreadable(found.unreadable)}")
-            digests.answers[keys[name]] = found
-    return {name: digests.answers[key] for name, key in keys.items()}
+            known[keys[name]] = found
+    return {name: known[key] for name, key in keys.items()}
 
 
-def _find_inputs(project: Project, declared: Declared, digests: DigestCache, allow_absent: bool) -> Inputs:
-    raw_seen: set[str] = set()
-    absent: dict[str, list[str]] = {name: [] for name in declared.sources}
-    matched = {
-        name: _match_source(project, declared, name, digests, raw_seen, absent[name] if allow_absent else None)
-        for name in declared.sources
-    }
-    paths = [path for source in matched.values() for files in source.values() for path in files.values()]
-    indexes = {name: _match_indexes(project, declared.sources[name], matched[name], digests) for name in matched}
-    paths += [path for source in indexes.values() for _, path in source.values()]
+def _pin_sources(declared: Declared, matched: dict[str, Matched], digests: DigestCache, allow_absent: bool) -> Inputs:
+    """All files are hashed together, so that no core idles beside one large file."""
+    paths = [path for source in matched.values() for path in source.paths()]
     pinned = digests.of((path for path in paths if isinstance(path, Path)), "hashing inputs")
     objects = [path for path in paths if not isinstance(path, Path)]
     pinned_objects = _pin_objects(objects, digests, allow_absent) if objects else {}
@@ -239,12 +163,11 @@ def _find_inputs(project: Project, declared: Declared, digests: DigestCache, all
         stamp, content = pinned[path]
         return InputFile(name, path, content, stamp)
 
-    def inputs_of(name: str) -> SourceInputs:
-        found = {role: [pin(*file) for file in files.items()] for role, files in matched[name].items()}
-        own: dict[str, Any] = {role: found.pop(role) for role in _OWN_ROLES}
-        megatron = {number: file for number, match in indexes[name].items() if is_megatron_index(file := pin(*match))}
-        patterns = (pattern for globs in declared.globs(name).values() for pattern in globs)
-        own["unreadable"] = [cause for pattern in patterns for cause in digests.unreadable.get(pattern, ())]
-        return SourceInputs(**own, roots=declared.roots(name), absent=absent[name], others=found, indexes=megatron)
+    def inputs_of(name: str, source: Matched) -> SourceInputs:
+        by_role = {role: [pin(*file) for file in files.items()] for role, files in source.by_role.items()}
+        indexes = {number: file for number, match in source.indexes.items() if is_megatron_index(file := pin(*match))}
+        return SourceInputs.of(
+            by_role, roots=declared.roots(name), absent=source.absent, unreadable=source.unreadable, indexes=indexes
+        )
 
-    return {name: inputs_of(name) for name in matched}
+    return {name: inputs_of(name, source) for name, source in matched.items()}

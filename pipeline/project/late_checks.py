@@ -27,8 +27,8 @@ from stages.store.shard_list import decode_lazily
 from stages.store.views import MANIFEST, Artifact, Tokens
 
 _UNREAD = ("tokens", "removals", "tiers")  # the stages whose files no row needs at once
-_SMALL_CACHE = 1 << 23  # bytes. A larger digest cache is searched, and is not added to
-_WORTH_DECODING = 1 << 32  # bytes of files. To hash them takes as long as to decode a large cache
+_SMALL_CACHE = 1 << 23  # bytes. A larger digest cache is searched in place, and never written
+_WORTH_DECODING = 1 << 32  # bytes of unknown files, from which hashing them is slower than decoding a large cache
 _SAVE_SECONDS = 30
 _BETWEEN_ENTRIES = b'}],"'
 

@@ -3,18 +3,15 @@
 fsspec's own `glob` has other rules for hidden names, and its `walk` passes over a folder that it fails to list.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pipeline.recipe.globs import AbsentError, expand, split_prefix
+from pipeline.recipe.globs import WILDCARD, AbsentError, expand, split_prefix
 from stages.errors import InputError
 from stages.files.remote import NotThereError, Remote, stamp_of_entry
 from stages.files.urls import split_url, without_credentials
-
-_WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ def _entries(system: Any, folder: str) -> dict[str, dict[str, Any]]:
 
 def _walk(system: Any, top: str, below: str, steps: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     step, rest = steps[0], steps[1:]
-    if rest and not _WILDCARD.search(step):
+    if rest and not WILDCARD.search(step):
         yield from _walk(system, top, f"{below}{step}/", rest)
         return
     if step == "**":
@@ -93,7 +90,7 @@ def match_url(pattern: str) -> dict[str, Listed]:
     url, remote = split_url(whole), Remote(shown, whole)
     folder, rest = split_prefix(url.address)
     prefix = split_prefix(shown)[0]
-    is_glob = "*" in url.address if remote.is_web else bool(_WILDCARD.search(url.address))
+    is_glob = "*" in url.address if remote.is_web else bool(WILDCARD.search(url.address))
     if is_glob and (remote.is_web or not folder):
         raise InputError(f"`{shown}` has a wildcard in a web address or a bucket's name.\nName each one in full.")
     if is_glob and without_credentials(expand(prefix)) != f"{url.scheme}://{folder}":

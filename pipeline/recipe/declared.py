@@ -30,13 +30,14 @@ class Declared:
         return None
 
     def highest_tier(self, source: str) -> int:
-        """That any mix entry keeps of a source, or -1 if it is not in the mix."""
+        """The highest tier of a source that the arm trains on, or -1 if it is in no mix."""
         pools = (entry.pool for entry in self.arm.entries if entry.source == source)
         return max(map(self.sources[source].max_tier, pools), default=-1)
 
     def globs(self, source: str) -> dict[str, list[str]]:
-        """By key. The arm's own files, its `withdraw` lists, are found and pinned with those of its first source."""
-        return self.sources[source].globs | {"withdraw": self.arm.withdraw_paths * (source == self.arm.mix[0].source)}
+        """By recipe key. The arm's `withdraw` lists are found and pinned with the files of its first source."""
+        is_first = source == self.arm.mix[0].source
+        return self.sources[source].globs | {"withdraw": self.arm.withdraw_paths if is_first else []}
 
     def roots(self, source: str) -> Roots:
         return Roots.of(glob for globs in self.globs(source).values() for glob in globs)

@@ -12,7 +12,7 @@ from stages.errors import InputError
 from stages.files.urls import without_credentials
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-_WILDCARD = re.compile(r"[*?\[]")
+WILDCARD = re.compile(r"[*?\[]")
 
 
 class AbsentError(InputError):
@@ -34,7 +34,7 @@ def expand(text: str) -> str:
 
 def split_prefix(pattern: str) -> tuple[str, str]:
     """The leading folders that hold no wildcard, with their last slash, and the rest."""
-    wildcard = _WILDCARD.search(pattern)
+    wildcard = WILDCARD.search(pattern)
     cut = pattern.rfind("/", 0, wildcard.start() if wildcard else len(pattern.rstrip("/"))) + 1
     return pattern[:cut], pattern[cut:]
 
@@ -74,7 +74,7 @@ def _walk(folder: Path, below: str, parts: list[str], unlisted: Callable[[OSErro
     """What `glob.glob` gives, except that a folder which cannot be read is reported, where `glob` passes over it."""
     part, rest = parts[0], parts[1:]
     try:
-        if not _WILDCARD.search(part):
+        if not WILDCARD.search(part):
             os.lstat(os.path.join(folder, below, part))
             names = [part]
         else:

@@ -21,7 +21,7 @@ from pipeline.recipe.train_settings import check_train_table
 from stages.errors import InputError, nearest
 from stages.store.pins import FORMAT
 
-_ARM_NAME = re.compile(r"\w[\w.+-]*")
+FILE_NAME = re.compile(r"\w[\w.+-]*")  # what an arm or a new tokenizer may be called
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _build(values: dict[str, Any]) -> Recipe:
     for name, table in file.arms.items():
         if isinstance(table.get("train"), dict):
             check_train_table(table["train"], f"arms.{name}.train")
-        if not _ARM_NAME.fullmatch(name):
+        if not FILE_NAME.fullmatch(name):
             raise InputError(f"The arm name {name!r} cannot name a lock file. Use letters, digits and `_ . + -`.")
     return Recipe(
         {

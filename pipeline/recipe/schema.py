@@ -19,7 +19,7 @@ Globs = Annotated[list[str], Meta(min_length=1)]
 
 LICENCE_KEYS = ("source", "origin", "license", "license_url", "redistribution")
 DEFAULT_MAX_PASSES = 8
-ATTRIBUTES = "attributes"  # a role: what a source's files are for, named by the recipe key that gives them
+ATTRIBUTES = "attributes"  # this and the two functions below give keys of `Source.globs`
 
 
 def list_role(test: int) -> str:

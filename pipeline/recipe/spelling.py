@@ -15,11 +15,10 @@ import msgspec
 
 from pipeline.recipe.declared import Declared
 from pipeline.recipe.schema import ArmSettings, Source
+from pipeline.recipe.tables import Table
 from stages.errors import InputError
 from stages.store.pins import digest_of, without_defaults
 from stages.tokenize.readers.settings import ReadSettings, resolve
-
-Table = dict[str, Any]
 
 
 def _reader_meaning(table: Table, written: ReadSettings, globs: list[str]) -> Table:

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
+from pipeline.recipe.globs import WILDCARD
 from pipeline.recipe.schema import ArmSettings, Count
-from pipeline.recipe.tables import settings_from
+from pipeline.recipe.tables import Table, settings_from
 from stages.errors import InputError, nearest
-
-Table = dict[str, Any]
 
 
 class ArmTable(ArmSettings, frozen=True, kw_only=True):
@@ -66,7 +65,7 @@ def resolve_arms(tables: dict[str, Table], defaults: Table) -> dict[str, ArmSett
 
 
 def is_pattern(word: str) -> bool:
-    return any(wildcard in word for wildcard in "*?[")
+    return bool(WILDCARD.search(word))
 
 
 def matching(words: Iterable[str], arms: Iterable[str]) -> list[str]:

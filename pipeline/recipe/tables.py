@@ -10,6 +10,7 @@ from pipeline.recipe.hints import key_hint
 from stages.errors import InputError, nearest
 
 S = TypeVar("S", bound=msgspec.Struct)
+Table = dict[str, Any]
 
 _TOML_WORDS = {
     "`str`": "a string in quotes",
@@ -60,7 +61,7 @@ def _explain(error: str, kind: type[msgspec.Struct], table: str) -> str:
     return f"`{place}` is wrong: {cause[0].lower()}{cause[1:]}."
 
 
-def settings_from(values: dict[str, Any], kind: type[S], table: str) -> S:
+def settings_from(values: Table, kind: type[S], table: str) -> S:
     """`table` is where the values stand, such as `sources.web`, for messages."""
     try:
         return msgspec.convert(values, kind)

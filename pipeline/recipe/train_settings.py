@@ -7,11 +7,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from pipeline.recipe.schema import Count, Positive
 from pipeline.recipe.tables import settings_from
 from stages.errors import InputError
 
-Count = Annotated[int, Meta(ge=0)]
-Positive = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e38)]  # finite in float32
 
 

@@ -10,6 +10,7 @@ import msgspec
 from pipeline.project.folder import Project
 from pipeline.project.lock import Lock
 from pipeline.project.locked_arm import require_lock
+from pipeline.transfer.object_store import SHA256
 from stages.errors import InputError, MismatchError
 from stages.files.urls import is_url
 from stages.store.manifests import TokensManifest
@@ -17,7 +18,6 @@ from stages.store.pins import Pin
 from stages.store.views import Artifact
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,200}")
-_SHA256 = re.compile(r"[0-9a-f]{64}")
 _SCHEMES = "s3|s3a|gs|gcs|az|abfs|abfss|hf|r2|https?|s?ftp|ssh|file"
 # `s3:/bucket`, `s3:bucket`, `s3//bucket`, `s3;//bucket`, and the `host:/path` and `user@host:path` of scp.
 _ALMOST_URL = re.compile(rf"({_SCHEMES})(:|;/|//)|[\w.+-]+:/|[\w.-]+@[\w.-]+:", re.IGNORECASE)
@@ -58,7 +58,7 @@ def chosen_locks(project: Project, names: Sequence[str]) -> dict[str, Lock]:
         raise InputError("No arm has a lock yet, so there is nothing to move.\nRun `pipeline prepare ARM`.")
     locks = {name: require_lock(project, project.recipe.declare(name).name) for name in names}
     for name, lock in locks.items():
-        if not all(_SHA256.fullmatch(stage.manifest) for stage in lock.stages):
+        if not all(SHA256.fullmatch(stage.manifest) for stage in lock.stages):
             raise MismatchError(f"The lock of `{name}` has a malformed digest.\nRestore it from version control.")
     return locks
 
@@ -74,7 +74,7 @@ def safe_files(arm: str, artifact: Artifact[Any]) -> dict[Path, Pin]:
         _refuse_unless(_PLAIN_NAME.fullmatch(shard.key), arm, shard.key)
     pins = artifact.files()
     for path, pin in pins.items():  # also those of the artifacts that it lists
-        _refuse_unless(_SHA256.fullmatch(pin.sha256) and pin.size >= 0, arm, path.name)
+        _refuse_unless(SHA256.fullmatch(pin.sha256) and pin.size >= 0, arm, path.name)
     return pins
 
 

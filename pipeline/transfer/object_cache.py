@@ -7,23 +7,20 @@ room. Every lock is the system's, which ends with its holder, and is waited for 
 import hashlib
 import logging
 import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.transfer.object_store import ObjectStore
-from stages.errors import InputError, MismatchError
+from pipeline.transfer.object_store import MOST_MANIFEST_BYTES, SHA256, ObjectStore, corrupted_error
+from stages.errors import InputError
 from stages.files.remote import NotThereError, UnavailableError
 from stages.store.file_lock import file_lock
 from stages.store.pins import Pin
 
-_DIGEST = re.compile("[0-9a-f]{64}")
 _PARTIAL = "partial"  # the one file that is being written
 _LOCK_SECONDS = 30  # after that its holder is taken to be stuck, and we do without it
-_MOST_UNSIZED_BYTES = 1 << 30  # a lock pins a manifest's digest, but not its size
 
 _log = logging.getLogger(__name__)
 _pause = time.sleep
@@ -56,16 +53,10 @@ class ObjectCache:
     def _read(self, sha256: str, size: int | None, what: str) -> bytes:
         # A lock for each first byte of a digest, since a lock's file can never be removed safely.
         with self._locked(sha256[:2]):
-            data = self._cached(sha256)
-            if data is None:
-                data = self._download(sha256, size, what)
-                self._keep(sha256, data)
-                return data
-        if hashlib.sha256(data).hexdigest() == sha256:
-            return data
-        data = self._download(sha256, size, what)  # the copy was damaged, as by a power cut
-        self._keep(sha256, data)
-        return data
+            if (data := self._cached(sha256)) is None:
+                return self._download(sha256, size, what)
+        is_whole = hashlib.sha256(data).hexdigest() == sha256  # a power cut may have damaged the copy
+        return data if is_whole else self._download(sha256, size, what)
 
     def _cached(self, sha256: str) -> bytes | None:
         with suppress(OSError):
@@ -76,13 +67,11 @@ class ObjectCache:
         return None
 
     def _download(self, sha256: str, size: int | None, what: str) -> bytes:
-        size = min(self.objects.size(sha256), _MOST_UNSIZED_BYTES) if size is None else size
+        size = min(self.objects.size(sha256), MOST_MANIFEST_BYTES) if size is None else size
         data = b"".join(self.objects.read(Pin(size, sha256)))
         if hashlib.sha256(data).hexdigest() != sha256:
-            raise MismatchError(
-                f"The copy of {what} in {self.objects.name} does not match the lock, and was not used.\n"
-                "Where the arm is built, mend it with `pipeline push URL --repair`."
-            )
+            raise corrupted_error(self.objects, what)
+        self._keep(sha256, data)
         return data
 
     def _keep(self, sha256: str, data: bytes) -> None:
@@ -106,7 +95,7 @@ class ObjectCache:
     def _make_room(self, size: int) -> None:
         """Evicts the objects that were read longest ago."""
         (self.folder / _PARTIAL).unlink(missing_ok=True)
-        files = [(entry.stat(), entry.path) for entry in os.scandir(self.folder) if _DIGEST.fullmatch(entry.name)]
+        files = [(entry.stat(), entry.path) for entry in os.scandir(self.folder) if SHA256.fullmatch(entry.name)]
         excess = size + sum(status.st_size for status, _ in files) - self.limit
         for status, path in sorted(files, key=lambda file: file[0].st_mtime_ns):
             if excess <= 0:

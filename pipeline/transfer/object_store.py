@@ -2,18 +2,21 @@
 
 import contextlib
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from stages.errors import InputError
+from stages.errors import InputError, MismatchError
 from stages.files.remote import CHUNK_BYTES, NotThereError, Remote
 from stages.files.urls import is_url, without_credentials
 from stages.store.durable import sync_folder
 from stages.store.pins import Pin
 
+SHA256 = re.compile("[0-9a-f]{64}")
+MOST_MANIFEST_BYTES = 1 << 30  # a lock pins a manifest's digest, but not its size
 _TOP = "sha256"
 _UPLOAD_PART_BYTES = 16 << 20
 _MOST_UPLOAD_PARTS = 9000  # S3 allows 10,000
@@ -47,6 +50,13 @@ class ObjectStore(Protocol):
 
     def write(self, pin: Pin, chunks: Iterable[bytes]) -> None:
         """The object appears whole, or not at all if `chunks` raises."""
+
+
+def corrupted_error(objects: ObjectStore, what: str) -> MismatchError:
+    return MismatchError(
+        f"The copy of {what} in {objects.name} does not match the lock, and was not used.\n"
+        "Where the arm is built, mend it with `pipeline push URL --repair`. Then try again: finished work is kept."
+    )
 
 
 @dataclass(frozen=True)

@@ -22,14 +22,12 @@ from pipeline.project.folder import Project
 from pipeline.project.lock import Lock, LockedStage
 from pipeline.project.sharing import register
 from pipeline.transfer.contents import Moved, check_url, chosen_locks, safe_files
-from pipeline.transfer.object_store import ObjectStore, open_object_store
+from pipeline.transfer.object_store import MOST_MANIFEST_BYTES, ObjectStore, corrupted_error, open_object_store
 from stages.errors import InputError, MismatchError
 from stages.files.remote import NotThereError
 from stages.store.manifests import Manifest, decode_manifest
 from stages.store.pins import Pin, pin_file
 from stages.store.views import Artifact, view_of
-
-_MOST_MANIFEST_BYTES = 1 << 30  # a lock pins a manifest's digest, but not its size
 
 
 def _copy_synced(source: Path, target: Path) -> None:
@@ -50,12 +48,6 @@ class _Puller:
     def incoming(self) -> Path:
         return self.project.store.incoming
 
-    def _corrupted(self, what: str) -> MismatchError:
-        return MismatchError(
-            f"The copy of {what} in {self.objects.name} does not match the lock, and was not used.\n"
-            "Where the arm is built, mend it with `pipeline push URL --repair`. Then pull again: finished work is kept."
-        )
-
     def _download(self, pin: Pin, what: str, transfers: Transfers) -> None:
         """Afterwards `incoming/DIGEST` matches the pin."""
         path = self.incoming / pin.sha256
@@ -73,7 +65,7 @@ class _Puller:
                 return
         path.unlink()
         if not kept:
-            raise self._corrupted(what)
+            raise corrupted_error(self.objects, what)
         self._download(pin, what, transfers)  # from byte 0: what an earlier run left may have been damaged
 
     def _manifest(self, arm: str, stage: LockedStage, transfers: Transfers) -> Artifact[Manifest] | None:
@@ -83,8 +75,8 @@ class _Puller:
         what = f"the manifest of {describe(stage.place)} in `{arm}`"
         try:
             pin = Pin(self.objects.size(stage.manifest), stage.manifest)
-            if pin.size > _MOST_MANIFEST_BYTES:
-                raise self._corrupted(what)
+            if pin.size > MOST_MANIFEST_BYTES:
+                raise corrupted_error(self.objects, what)
             self._download(pin, what, transfers)
         except NotThereError:
             return None

@@ -1,8 +1,8 @@
 """What the graph knows of sources of raw tokens: which revision they need, and their warnings. Light to import."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from pipeline.project.graph.node import SourceNode
 from pipeline.project.inputs import Inputs
 from pipeline.recipe.schema import Source
 from stages.files.inputs import InputFile
@@ -14,10 +14,10 @@ _NPY_HEADER_BYTES = 128
 _LARGEST_LIKELY_ID = 1 << 24
 
 
-def needs_formats(node: Any, inputs: Inputs) -> bool:
-    """Whether a `TokensNode` is more than plain files of uint16. It reads the start of each."""
+def needs_formats(node: SourceNode, inputs: Inputs) -> bool:
+    """Whether a source is raw tokens in any form but plain files of uint16. It reads the start of each file."""
     source = node.settings
-    if not node.is_raw:
+    if source.unit != "tokens":
         return False
     if source.dtype or source.eos_id is not None or inputs[node.source].indexes:
         return True

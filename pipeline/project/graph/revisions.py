@@ -12,6 +12,7 @@ from pipeline.project.artifacts import Place
 from pipeline.project.graph import examples, frozen_unicode
 from pipeline.project.graph.node import Node
 from pipeline.project.graph.raw_tokens import needs_formats
+from pipeline.project.graph.tokens import TokensNode
 from pipeline.project.inputs import Inputs
 from stages.tokenize import raw, sharing
 from stages.tokenize.readers.settings import EXAMPLES_REVISION
@@ -25,10 +26,10 @@ class Correction:
     revision: int
     fault: str  # a clause that says what the revisions before it get wrong
     touches: Callable[[Any, Inputs], bool]  # takes a node of the stage. An idle `prepare` calls it, so it is quick
-    warns: bool = True  # if not, an old lock is left alone or its node warns, and only a build calls `touches`
+    warns: bool = True  # whether `old_rule_warnings` names it. If not, only a build calls `touches`
 
 
-def _has_many_small(node: Any, inputs: Inputs) -> bool:
+def _has_many_small(node: TokensNode, inputs: Inputs) -> bool:
     return not node.is_raw and sharing.has_many_small([file.pin for file in node.files(inputs)])
 
 
@@ -41,7 +42,7 @@ CORRECTIONS: list[Correction] = [
 
 
 def newest_revision(stage: str) -> int:
-    """That this release can run. It runs every older one too."""
+    """The newest that this release can run. It runs every older one too."""
     return max((correction.revision for correction in CORRECTIONS if correction.stage == stage), default=FIRST)
 
 
