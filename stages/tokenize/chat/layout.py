@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from stages.tokenize.chat.dialect import TOOLS, Dialect
 from stages.tokenize.chat.marks import BREAK, END_THINK, THINK, Escaper
@@ -30,8 +30,7 @@ _LONGEST_FORM = 200  # turns
 _READ_KEYS = frozenset(("role", "content", REASONING, "tool_calls", "tool_call_id", "name"))
 
 
-@dataclass(frozen=True)
-class Targets:
+class Targets(NamedTuple):
     """Which turns are supervised: only `turns`, or if `inverted` all the text but them."""
 
     turns: frozenset[int]
@@ -171,16 +170,16 @@ class ChatLayout:
             texts = [text.strip() for text in texts]
             if rendered != form.text.format(*texts):
                 return None
-        return [_filled(segment, *texts) for segment in form.segments], form.notes
+        return [_filled(segment, texts) for segment in form.segments], form.notes
 
 
 def _as_format(text: str) -> str:
     return _PLACEHOLDERS.sub(lambda found: f"{{{int(found[1])}}}", text.replace("{", "{{").replace("}", "}}"))
 
 
-def _filled(segment: Segment, *texts: str) -> Segment:
+def _filled(segment: Segment, texts: list[str]) -> Segment:
     text, supervised, has_lead, changes, token = segment
-    changes = changes and tuple(prefix.format(*texts) for prefix in changes)
+    changes = changes and tuple([prefix.format(*texts) for prefix in changes])
     return Segment(text.format(*texts), supervised, has_lead, changes, token)
 
 

@@ -7,6 +7,7 @@ and so is the part before the change: the mask changes at the first id that reac
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -104,10 +105,12 @@ def _flip_masks(
     prefixes = list(dict.fromkeys(prefix for each in changes for prefix in each))
     flat, offsets = encoder.encode(Spans.of(prefixes), wrap=False)
     ids_of = dict(zip(prefixes, np.split(flat, offsets[1:-1]), strict=True))
-    for number, each in enumerate(changes):
-        start, end = bounds[number], bounds[number + 1]
+    flips = [0, len(ids)]
+    for each, (start, end) in zip(changes, pairwise(bounds), strict=True):
         for prefix in each:
-            mask[start + _ids_within(encoder, ids_of[prefix], ids[start:end]) : end] ^= 1
+            flips += (start + _ids_within(encoder, ids_of[prefix], ids[start:end]), end)
+    lengths = np.diff(np.sort(flips))  # of runs that are in turn left alone and flipped
+    mask ^= np.repeat((np.arange(len(lengths)) % 2).astype(np.uint8), lengths)
 
 
 def _ids_within(encoder: Encoder, prefix: np.ndarray, whole: np.ndarray) -> int:

@@ -4,7 +4,6 @@ import enum
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -14,7 +13,7 @@ from stages.native.spans import Spans
 # A turn in OpenAI's shape: `role`, `content` as one string, and where it has them `REASONING`, `tool_calls` and more.
 Message = dict[str, Any]
 REASONING = "reasoning_content"
-_SPEAKERS = ("user", "assistant")
+_SPEAKERS = ["user", "assistant"]
 
 
 class Example(Protocol):
@@ -45,6 +44,7 @@ class Dialogue:
     prompt_turns: int = 0  # so many messages were given as the prompt, so no answer among them is a target
     is_instruction: bool = False  # the record had a prompt and a response, and no roles
     notes: frozenset[str] = frozenset()  # its entries in the source's account
+    is_plain: bool = field(init=False)
 
     def texts(self) -> list[str]:
         return [message[key] for message in self.messages for key in (REASONING, "content") if key in message]
@@ -58,11 +58,10 @@ class Dialogue:
         skipped = self.untrained.union(range(self.prompt_turns))
         return sorted(turn for turn in skipped if self.messages[turn]["role"] == "assistant") if skipped else []
 
-    @cached_property
-    def is_plain(self) -> bool:
-        return not (self.tools or self.arguments or self._skipped_answers()) and all(
-            len(message) == 2 and message["role"] == _SPEAKERS[turn % 2] for turn, message in enumerate(self.messages)
-        )
+    def __post_init__(self) -> None:
+        roles = [message["role"] for message in self.messages if len(message) == 2]
+        alternate = roles == (_SPEAKERS * len(self.messages))[: len(self.messages)]
+        self.is_plain = alternate and not (self.tools or self.arguments or self._skipped_answers())
 
     def structure(self) -> bytes:
         lengths = str(list(map(len, self.texts())))
