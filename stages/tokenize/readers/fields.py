@@ -27,6 +27,9 @@ UNITS_OF_SHAPE: dict[Shape, str] = {
     "dialogue": '`unit = "turn"` or `unit = "example"`',
     "instruction": '`unit = "example"`',
 }
+NO_EXAMPLE = (
+    "there is no `messages`, `conversations`, `instruction` with `response` or `output`, or `prompt` with `completion`"
+)
 KINDS = (
     (type(None), "null"),
     (bool, "a boolean"),
@@ -150,6 +153,11 @@ def with_id(names: FieldNames, keys: tuple[str, ...], settings: ReadSettings) ->
 _remembered_plan = functools.lru_cache(maxsize=256)(_plan)
 
 
+def describes_a_dataset(keys: Collection[str]) -> bool:
+    """Whether they are those of the `state.json` or `dataset_info.json` that Hugging Face saves beside the data."""
+    return "_data_files" in keys or {"citation", "features"} <= set(keys)
+
+
 def no_fields(keys: Collection[str], settings: ReadSettings) -> str:
     """Why a record with these keys cannot be read, and what would read it."""
     found = f"Fields found: {listed(keys)}"
@@ -160,13 +168,10 @@ def no_fields(keys: Collection[str], settings: ReadSettings) -> str:
         return f"there is no field `{settings.text}`. {found}. Set `text` to one of them"
     if shape := shape_of(keys):
         return f"{wrong_shape(shape, settings)}. {found}"
-    if "_data_files" in keys or {"citation", "features"} <= set(keys):
+    if describes_a_dataset(keys):
         return "this file describes a saved Hugging Face dataset. Match only the folder's `*.arrow` files"
     if settings.unit == "example":
-        return (
-            "there is no `messages`, `conversations`, `instruction` with `response` or `output`, or `prompt` with "
-            f'`completion`. {found}. Rename the fields, or name a list of turns with `text = "NAME"`'
-        )
+        return f'{NO_EXAMPLE}. {found}. Rename the fields, or name a list of turns with `text = "NAME"`'
     wanted = "`messages` or `conversations`" if settings.unit == "turn" else "`text`"
     return f'there is no field {wanted}. {found}. Name the one to read with `text = "NAME"`'
 

@@ -59,21 +59,20 @@ class ReadSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     encoding: str | None = None
     delimiter: str | None = None
     header: bool = True
-    quoting: bool | None = None  # true unless given. Written out, it also settles a doubt: see `delimited.misreads`
+    quoting: bool | None = None  # None is true, but lets `delimited.misreads` refuse quotes that join rows
     unspace: bool = False
     on_error: Literal["error", "skip"] = "error"
     max_record_bytes: int = 256 << 20
+    fields: Fields = Fields()
+    template: str = DEFAULT_TEMPLATE  # only for plain text made of several fields. `chat` fills that of examples
 
     @property
     def quotes(self) -> bool:
         return self.quoting is not False
 
-    fields: Fields = Fields()
-    template: str = DEFAULT_TEMPLATE  # a reader gets another only for plain text, which it makes of several fields
-
     @property
     def reads_examples(self) -> bool:
-        """By the present rules."""
+        """False for the examples of an old lock, which `released_examples.py` reads."""
         return self.unit == "example" and not isinstance(self, _ReleasedSettings)
 
 

@@ -76,14 +76,17 @@ def interpret(row: Row, settings: ReadSettings) -> Record:
 
 
 def _read(row: dict[str, Any] | list[Any], settings: ReadSettings) -> tuple[list[str], Example | None, FieldNames]:
-    if isinstance(row, list) and settings.unit not in ("turn", "example"):
-        raise BadRecord(fields.wrong_shape("dialogue", settings))
-    if isinstance(row, list) and not settings.reads_examples:
-        return *_dialogue(row, None, settings), {}
-    if not settings.reads_examples:
-        assert isinstance(row, dict)
+    if settings.reads_examples:
+        return _example(row, settings)
+    if isinstance(row, dict):
         plan = _plan(row, settings)
         return *_content(row, plan, settings), plan
+    if settings.unit not in ("turn", "example"):
+        raise BadRecord(fields.wrong_shape("dialogue", settings))
+    return *_dialogue(row, None, settings), {}
+
+
+def _example(row: dict[str, Any] | list[Any], settings: ReadSettings) -> tuple[list[str], Example, FieldNames]:
     # In a table of mixed shapes each record has the fields of all, so those that are not null are tried first.
     plan = {} if isinstance(row, list) else example_fields(_filled_keys(row), settings) or _plan(row, settings)
     dialogue = read_example(row, plan)
@@ -113,6 +116,7 @@ def _plan(row: dict[str, Any], settings: ReadSettings) -> FieldNames:
 
 
 def _content(row: dict[str, Any], plan: FieldNames, settings: ReadSettings) -> tuple[list[str], Example | None]:
+    """Under `unit = "example"`, only an old lock comes here."""
     if settings.template != DEFAULT_TEMPLATE:
         return _filled_template(row, plan, settings.template), None
     if "text" in plan:

@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 import msgspec
 
-from stages.tokenize.readers.fields import FieldNames, find, listed, no_fields, shape_of, shown, with_id
+from stages.tokenize.readers import fields
+from stages.tokenize.readers.fields import FieldNames, find, listed, shown
 from stages.tokenize.readers.settings import ReadSettings
 
 _MESSAGES = ("messages", "conversations", "contents", "conversation")
-_PAIRS = (("instruction", "response"), ("instruction", "output"), ("prompt", "completion"))
 _RESPONSES = ("response", "output", "completion")
 _BESIDE_ALL = {
     "system": ("system", "system_prompt", "system_message", "systemInstruction", "system_instruction"),
@@ -52,7 +52,7 @@ def _main_fields(keys: Collection[str], settings: ReadSettings) -> FieldNames | 
         return names | {"messages": key}
     if names:  # the response may be a whole dialogue, and then needs no prompt
         return names | {"prompt": key} if (key := _first(("instruction", "prompt"), others)) else names
-    for pair in _PAIRS:
+    for pair in fields.SHAPES["instruction"]:
         if (prompt := find(pair[0], keys)) is not None and (response := find(pair[1], keys)) is not None:
             return {"prompt": prompt, "response": response}
     return None
@@ -69,10 +69,11 @@ def _example_fields(keys: tuple[str, ...], settings: ReadSettings) -> FieldNames
     usual = _BESIDE_ALL | (_BESIDE_A_PROMPT if "prompt" in names else {})
     usual |= _BESIDE_A_RESPONSE if "response" in names else {}
     given = {part: (name,) for part, name in given_fields(settings).items() if part not in names}
+    # A field serves one part, so the parts that the recipe names choose first, and by the recipe's names.
     for part, choices in (given | usual | given).items():
         if (key := _first(choices, [key for key in keys if key not in names.values()])) is not None:
             names[part] = key
-    return with_id(names, keys, settings)
+    return fields.with_id(names, keys, settings)
 
 
 _remembered = functools.lru_cache(maxsize=256)(_example_fields)
@@ -92,8 +93,8 @@ def likely_fields(keys: Collection[str]) -> dict[str, str] | None:
     return {"prompt": prompt, "response": response} if prompt and response else None
 
 
-def _as_key(fields: dict[str, str]) -> str:
-    return f"`fields = {{ {', '.join(f'{part} = {json.dumps(name)}' for part, name in fields.items())} }}`"
+def _as_key(names: dict[str, str]) -> str:
+    return f"`fields = {{ {', '.join(f'{part} = {json.dumps(name)}' for part, name in names.items())} }}`"
 
 
 def preference_advice(keys: Collection[str]) -> str:
@@ -117,10 +118,9 @@ def no_example(keys: Collection[str], settings: ReadSettings) -> str:
         return preference_advice(keys)
     if likely := likely_fields(keys):
         return f"no field has a name that marks the prompt and the response. {found}. Set {_as_key(likely)}"
-    if shape_of(keys) == "text" or "_data_files" in keys or {"citation", "features"} <= set(keys):
-        return no_fields(keys, settings)
+    if fields.shape_of(keys) == "text" or fields.describes_a_dataset(keys):
+        return fields.no_fields(keys, settings)
     return (
-        "there is no `messages`, `conversations`, `instruction` with `response` or `output`, or `prompt` with "
-        f'`completion`. {found}. Name them with `fields = {{ prompt = "NAME", response = "NAME" }}` or '
+        f'{fields.NO_EXAMPLE}. {found}. Name them with `fields = {{ prompt = "NAME", response = "NAME" }}` or '
         '`fields = { messages = "NAME" }`'
     )

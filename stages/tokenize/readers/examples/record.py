@@ -1,33 +1,26 @@
 """One record as a `Dialogue`, with a note of each thing in it that will not be trained on as it stands."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from stages.tokenize.readers.examples import names as field_names
 from stages.tokenize.readers.examples.tools import read_tools
 from stages.tokenize.readers.examples.turns import Turns, is_turn
+from stages.tokenize.readers.examples.unread import is_missed, strings_in
 from stages.tokenize.readers.examples.values import as_list, as_number, as_object, decoded, is_blank
-from stages.tokenize.readers.fields import UNITS_OF_SHAPE, FieldNames, fold, kind_of, listed, shown
+from stages.tokenize.readers.fields import UNITS_OF_SHAPE, FieldNames, kind_of, listed, shown
 from stages.tokenize.readers.parts import BadRecord
 from stages.tokenize.readers.records import REASONING, Dialogue
 from stages.tokenize.readers.settings import UNREAD
-
-LONG_TEXT = 80  # characters
-# Where one of these is not read, it is missed however short it is.
-_CONTENT_FIELDS = frozenset(
-    "input context history system system_prompt tools functions reasoning thinking response output completion "
-    "image images audio audios video videos".split()
-)
 
 
 def read_example(row: dict[str, Any] | list[Any], names: FieldNames) -> Dialogue:
     turns = Turns()
     only_turns = row.get(names.get("messages", "")) if isinstance(row, dict) and len(row) == len(names) == 1 else row
-    if isinstance(only_turns, list):
+    if isinstance(only_turns, list):  # the commonest shape, in which nothing else needs a look
         turns.add_all(only_turns)
         return Dialogue(turns.messages, untrained=frozenset(turns.untrained), notes=frozenset(turns.notes))
     assert isinstance(row, dict)
-    values = {part: row[key] for part, key in names.items()}
+    values = {part: row[key] for part, key in names.items()}  # each step takes out what it reads
     prompt_turns, is_instruction = _add_turns(turns, row, names, values)
     if "response" not in names and not _is_answered(turns) and field_names.is_preference(row):
         raise BadRecord(field_names.preference_advice(row))
@@ -40,7 +33,7 @@ def read_example(row: dict[str, Any] | list[Any], names: FieldNames) -> Dialogue
     tools = read_tools(values.pop("tools"), names["tools"]) if "tools" in values else None
     values.pop("id", None)
     unread = (row.keys() - names.values()) | {names[part] for part in values}
-    turns.notes.update(UNREAD + key for key in unread if _is_missed(key, row[key], turns, "response" in names))
+    turns.notes.update(UNREAD + key for key in unread if is_missed(key, row[key], turns.messages, "response" in names))
     return Dialogue(
         turns.messages,
         tools,
@@ -62,25 +55,34 @@ def _as_turns(value: Any) -> list[Any] | None:
     return items if items and all(is_turn(as_object(item)) for item in items) else None
 
 
+def _decode_turns(values: dict[str, Any]) -> None:
+    """Turns may be JSON text. But beside `messages` or a prompt of plain text, a response is text however it looks."""
+    prompt = values.get("prompt")
+    if isinstance(prompt, str) and not _as_turns(decoded(prompt)):
+        return
+    for part in ("prompt",) if "messages" in values else ("prompt", "response"):
+        if _as_turns(held := decoded(values.get(part))):
+            values[part] = held
+
+
+def _is_whole_dialogue(answer: list[Any]) -> bool:
+    turns = Turns()
+    turns.add_all(answer)
+    return turns.messages[0]["role"] in ("user", "system", "developer")
+
+
+def _take_text(part: str, row: dict[str, Any], names: FieldNames, values: dict[str, Any]) -> str:
+    value = values.pop(part, None)
+    if not isinstance(value, str | None):
+        raise BadRecord(f"{shown(names[part])} is {kind_of(value)}, not a string. Fields found: {listed(row)}")
+    return value or ""
+
+
 def _add_turns(turns: Turns, row: dict[str, Any], names: FieldNames, values: dict[str, Any]) -> tuple[int, bool]:
-    """Takes what it reads out of `values`. Returns `Dialogue.prompt_turns` and `Dialogue.is_instruction`."""
-
-    def text_of(part: str) -> str:
-        value = values.pop(part, None)
-        if not isinstance(value, str | None):
-            raise BadRecord(f"{shown(names[part])} is {kind_of(value)}, not a string. Fields found: {listed(row)}")
-        return value or ""
-
-    response = values.get("response")
-    if not isinstance(values.get("prompt"), str) or _as_turns(decoded(values["prompt"])):
-        # Beside a prompt that is plain text, a response that looks like JSON is plain text too.
-        for part in ("prompt", "response") if "messages" not in names else ("prompt",):
-            if part in values and _as_turns(decoded(values[part])):
-                values[part] = decoded(values[part])
-        response = values.get("response")
-    answer, whole = _as_turns(response), Turns()
-    whole.add_all(answer or [])
-    if answer and whole.messages[0]["role"] in ("user", "system", "developer"):
+    """Returns `Dialogue.prompt_turns` and `Dialogue.is_instruction`."""
+    _decode_turns(values)
+    answer = _as_turns(values.get("response"))
+    if answer and _is_whole_dialogue(answer):
         del values["response"]
         turns.add_all(answer)
         if "prompt" in values and not _repeats(turns, values.pop("prompt")):
@@ -88,6 +90,23 @@ def _add_turns(turns: Turns, row: dict[str, Any], names: FieldNames, values: dic
         return 0, False
 
     is_text = "prompt" in names and "messages" not in names and _as_turns(values["prompt"]) is None
+    _add_prompt(turns, row, names, values)
+    if "response" not in names:
+        return 0, False
+    prompt_turns = 0 if is_text else len(turns.messages)
+    if answer:
+        del values["response"]
+        turns.add_all(answer)
+    else:
+        turns.add_text("assistant", _take_text("response", row, names, values))
+    last = turns.messages[-1]
+    if isinstance(values.get("reasoning"), str) and values["reasoning"].strip() and REASONING not in last:
+        last[REASONING] = values.pop("reasoning")
+    return prompt_turns, is_text and not answer
+
+
+def _add_prompt(turns: Turns, row: dict[str, Any], names: FieldNames, values: dict[str, Any]) -> None:
+    """All that precedes the response: `messages`, `history`, and the prompt with its passages."""
     if "messages" in names:
         listing = values.pop("messages")
         if isinstance(decoded(listing), str) and listing.strip():
@@ -101,25 +120,13 @@ def _add_turns(turns: Turns, row: dict[str, Any], names: FieldNames, values: dic
         )
     if "history" in values:
         _add_history(turns, as_list(values.pop("history"), shown(names["history"])))
-    if "prompt" in names and (asked := _as_turns(values["prompt"])):
+    if asked := _as_turns(values.get("prompt")):
         del values["prompt"]
         turns.add_all(asked)
     elif "prompt" in names:
-        passages = ["input", "context"] if isinstance(values.get("context"), str) else ["input"]
-        turns.add_text("user", "\n\n".join([text_of("prompt"), *dict.fromkeys(filter(None, map(text_of, passages)))]))
-    if "response" not in names:
-        return 0, False
-
-    prompt_turns = 0 if is_text else len(turns.messages)
-    if answer:
-        del values["response"]
-        turns.add_all(answer)
-    else:
-        turns.add_text("assistant", text_of("response"))
-    last = turns.messages[-1]
-    if isinstance(values.get("reasoning"), str) and values["reasoning"].strip() and REASONING not in last:
-        last[REASONING] = values.pop("reasoning")
-    return prompt_turns, is_text and not answer
+        parts = ["prompt", "input", "context"] if isinstance(values.get("context"), str) else ["prompt", "input"]
+        prompt, *passages = (_take_text(part, row, names, values) for part in parts)
+        turns.add_text("user", "\n\n".join([prompt, *dict.fromkeys(filter(None, passages))]))
 
 
 def _repeats(turns: Turns, prompt: Any) -> bool:
@@ -162,36 +169,3 @@ def _template_arguments(values: dict[str, Any], names: FieldNames) -> dict[str, 
     if isinstance(values.get("documents"), list) and values["documents"]:  # transformers' passages for retrieval
         arguments = arguments | {"documents": values.pop("documents")}
     return {name: value for name, value in arguments.items() if value is not None} or None
-
-
-def strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(item)
-
-
-def is_long_text(text: str) -> bool:
-    """Hashes, paths and URLs are not."""
-    return len(text) >= LONG_TEXT and (" " in text or not text.isascii())
-
-
-def _is_missed(key: str, value: Any, turns: Turns, has_response: bool) -> bool:
-    """Whether a field that is not read holds text that the dialogue lacks."""
-    if has_response and fold(key) == "rejected":
-        return False
-    always = fold(key) in _CONTENT_FIELDS
-    texts = [text.strip() for text in strings_in(value) if always or is_long_text(text)]
-    said = [content for message in turns.messages if (content := message["content"].strip())] if texts else []
-    # Many sets repeat the first turn under another name, or the whole example as formatted text.
-    return any(
-        not any(text in content for content in said)
-        and not (len(said) > 1 and said[-1] in text and _quotes(text, said))
-        for text in texts
-        if text
-    )
-
-
-def _quotes(text: str, said: list[str]) -> bool:
-    return all(paragraph in text for content in said for paragraph in content.split("\n\n"))

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from stages.tokenize.readers.dialogues import ROLES as UTTERANCE_ROLES
+from stages.tokenize.readers.dialogues import ROLES as RELEASED_ROLES
 from stages.tokenize.readers.examples.tools import read_calls, result_text, result_turn
 from stages.tokenize.readers.examples.values import as_list, as_number, as_object, decoded, first_of, is_blank
 from stages.tokenize.readers.fields import fold, kind_of, listed, shown
 from stages.tokenize.readers.parts import BadRecord
 from stages.tokenize.readers.records import REASONING, Message
 
-ROLES = UTTERANCE_ROLES | {"prompter": "user", "ai": "assistant", "function": "tool", "ipython": "tool"}
+ROLES = RELEASED_ROLES | {"prompter": "user", "ai": "assistant", "function": "tool", "ipython": "tool"}
 ROLE_KEYS = ("role", "from", "speaker")
 REASONING_KEYS = (REASONING, "reasoning", "thinking", "thought")
 _CONTENT_KEYS = ("content", "value", "parts", "text", "refusal")
@@ -37,8 +37,8 @@ class Turns:
     def add_text(self, role: str, text: str) -> None:
         self.messages.append({"role": role, "content": text})
 
-    def add_all(self, turns: list[Any], first_speaker: int = 0) -> None:
-        """Bare strings alternate between the user (speaker 0) and the assistant."""
+    def add_all(self, turns: list[Any]) -> None:
+        """Bare strings alternate between the user and the assistant."""
         for index, turn in enumerate(turns):
             if type(turn) is dict and len(turn) == 2:  # nearly all turns, so they get a short cut
                 role, text = turn.get("role") or turn.get("from"), turn.get("content") or turn.get("value")
@@ -48,7 +48,7 @@ class Turns:
             if is_turn(parsed := as_object(turn)) or isinstance(turn, dict):
                 self._add(parsed, f"turn {index + 1}")
             elif turn is None or isinstance(turn, str):
-                self.add_text("assistant" if (index + first_speaker) % 2 else "user", turn or "")
+                self.add_text("assistant" if index % 2 else "user", turn or "")
             else:
                 raise BadRecord(f"turn {index + 1} is {kind_of(turn)}, not a string or an object")
 

@@ -1,11 +1,12 @@
-"""JSON Lines and JSON, told apart by content. A large, plain JSON Lines file is cut by seeking, without reading it."""
+"""JSON Lines and JSON, told apart by content.
+
+A part's body is a `Block`, a `Range` of a plain JSON Lines file, or the bytes of a whole small file.
+"""
 
 import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import BinaryIO
 
 import msgspec
 import numpy as np
@@ -14,7 +15,9 @@ from stages.errors import InputError
 from stages.native.spans import Spans
 from stages.tokenize.readers import parts, shapes
 from stages.tokenize.readers.json import containers as json_containers
+from stages.tokenize.readers.json import seeking
 from stages.tokenize.readers.json.batches import fast_records
+from stages.tokenize.readers.json.seeking import SPLIT_HINT, Range
 from stages.tokenize.readers.json_values import WHITESPACE, BadSyntax, is_json, parse
 from stages.tokenize.readers.parts import BadRecord, File, Part, Row, Sample, Wanted
 from stages.tokenize.readers.records import Records, Tally
@@ -22,20 +25,9 @@ from stages.tokenize.readers.text import blocks, scanners
 from stages.tokenize.readers.text.blocks import Block
 from stages.tokenize.readers.text.decoding import Text, open_text
 
-SPLIT_HINT = '. If the file is one object that holds arrays of records, name one with `split = "NAME"`'
-SEEK_BYTES = 1 << 16
 FEW_RECORDS = 32  # in a file. Setting up the kernels takes longer than parsing these in Python
 # The bytes that close a record in each layout: a line end, a comma or bracket, nothing.
 CLOSERS = {"lines": None, "array": 1, "objects": 0}
-
-
-@dataclass(frozen=True)
-class Range:
-    """A part of an uncompressed UTF-8 file, as byte offsets. A line too large to read is cut short at `stop`."""
-
-    start: int
-    stop: int
-    unclosed: bool
 
 
 def layout_of(head: bytes) -> str:
@@ -61,7 +53,7 @@ def cut(file: File) -> Iterator[Part]:
     elif _is_small(file, text, layout):
         bodies = [text.head]
     elif layout == "lines" and text.offset is not None:
-        bodies = _ranges(file, text.offset)
+        bodies = seeking.ranges(file, text.offset)
     else:
         bodies = _blocks(file, text.chunks, layout)
     found = {"format": "jsonl" if layout == "lines" else "json", "layout": layout, **text.found}
@@ -82,55 +74,13 @@ def _blocks(file: File, chunks: Iterable[bytes], layout: str) -> Iterator[Block]
     return blocks.cut_blocks(file, scanners.scanned(chunks, scanners.json_items, scanners.VALUES), hint=SPLIT_HINT)
 
 
-def _ranges(file: File, start: int) -> Iterator[Range]:
-    """The same parts as `blocks.cut_blocks` gives."""
-    size = file.path.stat().st_size
-    room = parts.PART_BYTES + file.settings.max_record_bytes + 2
-    with open(file.path, "rb") as stream:
-        while True:
-            give_up = size if file.settings.on_error == "skip" else min(size, start + room + 1)
-            end = _line_end(stream, start + parts.PART_BYTES - 1, give_up)
-            if end is None and give_up < size:
-                stream.seek(start)
-                line = _lines_before(file, start) + stream.read(parts.PART_BYTES).count(b"\n") + 1
-                raise file.bad_record(f"line {line}", f"{parts.too_large(file.settings)}{SPLIT_HINT}")
-            stop = size if end is None else end
-            stream.seek(max(stop - 1, 0))
-            yield Range(start, min(stop, start + room), unclosed=stream.read(1) != b"\n")
-            if stop == size:
-                return
-            start = stop
-
-
-def _line_end(stream: BinaryIO, start: int, stop: int) -> int | None:
-    stream.seek(start)
-    for offset in range(start, stop, SEEK_BYTES):
-        if (found := stream.read(SEEK_BYTES).find(b"\n")) >= 0:
-            return offset + found + 1
-    return None
-
-
-def _lines_before(file: File, offset: int) -> int:
-    with open(file.path, "rb") as stream:
-        sizes = (min(1 << 20, offset - done) for done in range(0, offset, 1 << 20))
-        return sum(stream.read(size).count(b"\n") for size in sizes)
-
-
 def _block(part: Part) -> Block:
     body = part.body
     if isinstance(body, Block):
         return body
     if isinstance(body, bytes):
         return next(_blocks(part.file, [body], part.found["layout"]))
-    data = np.fromfile(part.file.path, np.uint8, body.stop - body.start, offset=body.start)
-    if len(data) < body.stop - body.start:
-        raise part.file.error("the file became shorter while it was read. Run again once it is complete.")
-    offsets, view = range(0, len(data), parts.BATCH_BYTES), data.data.toreadonly()
-    scanned = scanners.scanned((view[at : at + offsets.step] for at in offsets), scanners.lines)
-    edges = [np.zeros(1, np.int64), *(at + ends for at, (_, ends) in zip(offsets, scanned, strict=True))]
-    if len(data) and data[-1] != blocks.LF:
-        edges.append(np.array([len(data)]))
-    return Block(data, np.concatenate(edges), 0, body.unclosed)
+    return seeking.load(part.file, body)
 
 
 def _rows_of_small(part: Part) -> list[Row] | None:
@@ -209,7 +159,7 @@ def _stripped(view: memoryview) -> bytes:
 
 
 def _line(part: Part, block: Block, start: int) -> int:
-    before = _lines_before(part.file, part.body.start) if isinstance(part.body, Range) else 0
+    before = seeking.lines_before(part.file, part.body.start) if isinstance(part.body, Range) else 0
     return before + block.first_text_line(start)
 
 
