@@ -2,7 +2,7 @@
 
 import json
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from stages.tokenize.chat.marks import END_THINK, THINK
 from stages.tokenize.chat.template import BadExample, ChatTemplate
@@ -22,26 +22,32 @@ def calling(*names: str, value: str = "value") -> Message:
     return {"role": "assistant", "content": "", "tool_calls": calls}
 
 
+class _Spelling(NamedTuple):
+    content_in_parts: bool = False
+    arguments_as_text: bool = False
+    null_content: bool = False  # beside a call
+    reasoning_key: str | None = REASONING  # None: a part of the content
+    developer_as_system: bool = False
+
+
 class Dialect:
-    """Renders `Dialogue.messages`. Each choice below is the first under which the template shows what it is given."""
+    """Renders `Dialogue.messages` in a spelling under which the template shows what it is given."""
 
     def __init__(self, template: ChatTemplate, arguments: dict[str, Any]) -> None:
         self.template, self._arguments = template, arguments
-        self._content_in_parts = self._arguments_as_text = self._null_content = self._developer_as_system = False
-        self._reasoning_key: str | None = REASONING  # None: a part of the content
-
-        self._choose([{"_content_in_parts": wanted} for wanted in (False, True)], [USER | {"content": _SEEN}, ANSWER])
+        self._spelling = _Spelling()
+        self._choose([{"content_in_parts": wanted} for wanted in (False, True)], [USER | {"content": _SEEN}, ANSWER])
         self._choose(
-            [{"_arguments_as_text": text, "_null_content": null} for null, text in product((False, True), repeat=2)],
+            [{"arguments_as_text": text, "null_content": null} for null, text in product((False, True), repeat=2)],
             [USER, calling(value=_SEEN)],
         )
         self.has_reasoning = self._choose(
-            [{"_reasoning_key": key} for key in (*REASONING_KEYS, None)],
+            [{"reasoning_key": key} for key in (*REASONING_KEYS, None)],
             [USER, ANSWER | {REASONING: _SEEN}],
             [USER, calling() | {REASONING: _SEEN}],
         )
         developer = {"role": "developer", "content": _SEEN}
-        self._choose([{"_developer_as_system": wanted} for wanted in (False, True)], [developer, USER, ANSWER])
+        self._choose([{"developer_as_system": wanted} for wanted in (False, True)], [developer, USER, ANSWER])
         thought = f"{THINK}{_SEEN}{END_THINK}"
         text = self._try([USER, ANSWER | {"content": thought + "Hi"}, USER, ANSWER], None)
         last = self._try([USER, ANSWER | {"content": thought + "Hi"}], None)
@@ -60,29 +66,32 @@ class Dialect:
         return _SEEN in text and not any(spelling in text for spelling in printed)
 
     def _choose(self, choices: list[dict[str, Any]], *dialogues: list[Message]) -> bool:
+        """Keeps the first choice under which one of the dialogues shows. If none does, it changes nothing."""
+        before = self._spelling
         for choice in choices:
-            vars(self).update(choice)
+            self._spelling = before._replace(**choice)
             if any(map(self._shows, dialogues)):
                 return True
-        vars(self).update(choices[0])
+        self._spelling = before
         return False
 
     def _spelled(self, message: Message) -> Message:
-        if len(message) == 2 and not self._content_in_parts and message["role"] != "developer":
+        spelling = self._spelling
+        if len(message) == 2 and not spelling.content_in_parts and message["role"] != "developer":
             return message
         message, content = dict(message), message["content"]
         parts = [{"type": "text", "text": content}]
-        if self._content_in_parts:
+        if spelling.content_in_parts:
             message["content"] = parts
-        if self._developer_as_system and message["role"] == "developer":
+        if spelling.developer_as_system and message["role"] == "developer":
             message["role"] = "system"
         if "tool_calls" in message:
-            if self._arguments_as_text:
+            if spelling.arguments_as_text:
                 message["tool_calls"] = list(map(_with_text_arguments, message["tool_calls"]))
-            if self._null_content and not content:
+            if spelling.null_content and not content:
                 message["content"] = None
-        if REASONING in message and self._reasoning_key:
-            message[self._reasoning_key] = message.pop(REASONING)
+        if REASONING in message and spelling.reasoning_key:
+            message[spelling.reasoning_key] = message.pop(REASONING)
         elif REASONING in message:
             message["content"] = [{"type": "thinking", "thinking": message.pop(REASONING)}, *parts]
         return message

@@ -20,7 +20,7 @@ from stages.tokenize.chat.settings import RESERVED_ARGUMENTS
 from stages.tokenize.chat.stops import Stops
 from stages.tokenize.chat.template import BadExample, ChatTemplate
 from stages.tokenize.encoders.base import Encoder
-from stages.tokenize.readers.examples.record import is_long_text, strings_in
+from stages.tokenize.readers.examples.unread import is_long_text, strings_in
 from stages.tokenize.readers.records import REASONING, Message
 from stages.tokenize.readers.settings import UNREAD
 

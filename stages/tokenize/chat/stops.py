@@ -33,8 +33,8 @@ class Stops:
         self.generation_prompt = prompted[self._shared(asked, prompted) :]
 
         last, middle = self._closings(ANSWER | {"content": "Hi" + anchor_mark(0)}, USER)
-        self._always_prompts = last == prompted == asked and bool(last)
-        self._has_closing = bool(last[: self._shared(last, middle)].strip())
+        self._always_prompts = last == prompted == asked and bool(last)  # whatever `add_generation_prompt` is
+        self._has_closing = bool(last[: self._shared(last, middle)].strip())  # the same for last and earlier turns
         self._leaves_open = not special.search(last)
         self.text = self._stop(last, middle)
         name = "look" + anchor_mark(0)

@@ -5,23 +5,18 @@ turns, so the text of a shorter dialogue need not be a prefix of it. Instead, th
 numbered *anchor* at the end of each turn's content and of each tool call's name. An anchor that does not come out is
 something left out. What a shorter dialogue renders after its last anchor is then matched against what the whole one
 has after the same anchor. That costs two renders, and two for each assistant turn, of a bounded number of turns.
-
-Marks are digits, which survive `trim`, `upper` and `tojson`.
 """
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from stages.tokenize.chat.marks import BREAK, Escaper, Rendered, anchor_mark, shared_length
+from stages.tokenize.chat.segments import any_of
 from stages.tokenize.chat.template import BadExample, ChatTemplate
 from stages.tokenize.encoders.base import ChatFormat
 from stages.tokenize.readers.records import Message
 
-MARK = "2718281828459045235360"  # neither end of it overlaps the other
-BREAK = MARK + "0"  # inside a special token that the data spells, until the template's own have been found
-_ANCHOR = re.compile(MARK + r"1(\d{9})")
 RECENT_TURNS = 16  # assistant turns that a shorter dialogue keeps
 
 
@@ -35,20 +30,13 @@ class Segment:
     closed: bool = False  # EOS follows
 
 
-@dataclass(frozen=True)
-class _Rendered:
-    text: str  # without anchors
-    anchors: dict[int, int]  # where each first stood, by number, in the order of the text
-
-
 class ChatLayout:
     def __init__(self, chat: ChatFormat, date: str) -> None:
         self._chat = chat
         self._template = ChatTemplate(chat, date)
-        self._special = _any_of(chat.aliases)
-        self._added = _any_of(chat.added)
-        self._unsafe = _any_of([*chat.aliases, MARK])
-        self._openings = {text[:length] for text in chat.aliases for length in range(1, len(text))}
+        self._special = any_of(chat.aliases)
+        self._added = any_of(chat.added)
+        self._escape = Escaper(chat.aliases).escape
         self._longest = max(map(len, chat.added), default=0)
         self._generation_prompt, self._end_of_turn = self._probe()
 
@@ -58,14 +46,14 @@ class ChatLayout:
         text = self._template.render(messages, tools)
         whole = self._render(anchored, tools)
         for number, (turn, what) in enumerate(owners):
-            if number not in whole.anchors:
+            if number not in whole.positions:
                 raise BadExample(f"the chat template leaves out {what} {turn + 1} ({messages[turn]['role']})")
         if whole.text != text:
             raise BadExample("the chat template rewrites its turns beyond recognition")
 
         positions: dict[int, list[int]] = {}
         for number, (turn, _) in enumerate(owners):
-            positions.setdefault(turn, []).append(whole.anchors[number])
+            positions.setdefault(turn, []).append(whole.positions[number])
         turns = [turn for turn, message in enumerate(messages) if message["role"] == "assistant"]
         edges = [0]
         for rank, turn in enumerate(turns):
@@ -81,13 +69,13 @@ class ChatLayout:
             edges += [start, end]
         return self._split(text, [*edges, len(text)])
 
-    def _start(self, whole: _Rendered, before: list[Message], tools: Any, content: str, own: list[int]) -> int:
+    def _start(self, whole: Rendered, before: list[Message], tools: Any, content: str, own: list[int]) -> int:
         """Where the generation prompt ends that follows the turns `before`."""
         text = whole.text
         latest = len(text)  # where the turn's own text is seen to start
         if own:
             kept = content.strip()
-            latest = own[0] - _shared_length(text[max(0, own[0] - len(kept)) : own[0]][::-1], kept[::-1])
+            latest = own[0] - shared_length(text[max(0, own[0] - len(kept)) : own[0]][::-1], kept[::-1])
         if not before:  # few templates can render no turns at all
             found = text.rfind(self._generation_prompt, 0, latest) if own else text.find(self._generation_prompt)
             return found + len(self._generation_prompt) if found >= 0 else latest
@@ -101,7 +89,7 @@ class ChatLayout:
                 return token.start()
         return start
 
-    def _end(self, whole: _Rendered, through: _Rendered, said: int) -> int:
+    def _end(self, whole: Rendered, through: Rendered, said: int) -> int:
         """Where the end-of-turn token ends, for the last turn of `through`, whose own words end at `said`."""
         text = whole.text
         stop = max(said, _align(whole, through)[0])
@@ -126,34 +114,11 @@ class ChatLayout:
             answered = self._render(exchange, None)
         except BadExample:
             return "", None
-        token = self._special.search(answered.text, answered.anchors.get(1, len(answered.text)))
-        return prompted[_shared_length(asked, prompted) :], token[0] if token else None
+        token = self._special.search(answered.text, answered.positions.get(1, len(answered.text)))
+        return prompted[shared_length(asked, prompted) :], token[0] if token else None
 
-    def _render(self, messages: list[Message], tools: Any, *, generation_prompt: bool = False) -> _Rendered:
-        texts = _ANCHOR.split(self._template.render(messages, tools, generation_prompt=generation_prompt))
-        anchors: dict[int, int] = {}
-        position = 0
-        for text, number in zip(texts[::2], texts[1::2], strict=False):
-            position += len(text)
-            anchors.setdefault(int(number), position)
-        return _Rendered("".join(texts[::2]), anchors)
-
-    def _escape(self, value: Any) -> Any:
-        """`value`, with a break in each special token that its strings spell or, at their end, begin to spell."""
-        if isinstance(value, dict):
-            return {self._escape(key): self._escape(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._escape(item) for item in value]
-        if not isinstance(value, str):
-            return value
-        positions = set()
-        found = self._unsafe.search(value)
-        while found:  # one spelling may begin inside another
-            positions.add(found.start() + 1)
-            found = self._unsafe.search(value, found.start() + 1)
-        end = len(value.rstrip())
-        positions.update(at + 1 for at in range(max(0, end - self._longest), end) if value[at:end] in self._openings)
-        return BREAK.join(value[low:high] for low, high in pairwise([0, *sorted(positions), len(value)]))
+    def _render(self, messages: list[Message], tools: Any, *, generation_prompt: bool = False) -> Rendered:
+        return Rendered.of(self._template.render(messages, tools, generation_prompt=generation_prompt))
 
     def _split(self, text: str, edges: list[int]) -> list[Segment]:
         """Cut `text` into segments that alternate between unsupervised and supervised, ready for the encoder."""
@@ -170,11 +135,6 @@ class ChatLayout:
         return segments
 
 
-def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
-    """A pattern, with one group, for the longest of `texts`."""
-    return re.compile("(" + ("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)") + ")")
-
-
 def _add_anchors(messages: list[Message]) -> tuple[list[Message], list[tuple[int, str]]]:
     """The messages with anchors, and for each anchor its turn and what it stands for."""
     owners: list[tuple[int, str]] = []
@@ -182,7 +142,7 @@ def _add_anchors(messages: list[Message]) -> tuple[list[Message], list[tuple[int
     def anchor(text: str, turn: int, what: str) -> str:
         owners.append((turn, what))
         kept = text.rstrip()
-        return f"{kept}{MARK}1{len(owners) - 1:09}{text[len(kept) :]}"
+        return f"{kept}{anchor_mark(len(owners) - 1)}{text[len(kept) :]}"
 
     def anchor_call(call: Any, turn: int) -> Any:
         if isinstance(call, dict) and isinstance(call.get("function"), dict):
@@ -206,19 +166,11 @@ def _add_anchors(messages: list[Message]) -> tuple[list[Message], list[tuple[int
     return anchored, owners
 
 
-def _align(whole: _Rendered, shorter: _Rendered) -> tuple[int, bool]:
+def _align(whole: Rendered, shorter: Rendered) -> tuple[int, bool]:
     """How far `whole` agrees with what `shorter` has after its last anchor, and whether it agrees with all of that."""
-    last = next(reversed(shorter.anchors), None)
-    there, here = (0, 0) if last is None else (whole.anchors[last], shorter.anchors[last])
+    last = next(reversed(shorter.positions), None)
+    there, here = (0, 0) if last is None else (whole.positions[last], shorter.positions[last])
     tail = shorter.text[here:]
     if whole.text.startswith(tail, there):
         return there + len(tail), True
-    return there + _shared_length(tail, whole.text[there : there + len(tail)]), False
-
-
-def _shared_length(one: str, other: str) -> int:
-    """The length of the longest common prefix."""
-    if one == other:
-        return len(one)
-    differences = (at for at, (left, right) in enumerate(zip(one, other, strict=False)) if left != right)
-    return next(differences, min(len(one), len(other)))
+    return there + shared_length(tail, whole.text[there : there + len(tail)]), False
