@@ -90,6 +90,12 @@ def test_a_form_gives_what_working_a_dialogue_out_gives(encoder, name, monkeypat
     check()
 
 
+def test_odd_tools_and_roles_are_refused_in_the_words_of_the_record(encoder):
+    assert "not an object that describes a tool" in shown(encoder, TURNS | {"tools": [{"functionDeclarations": [1]}]})
+    record = {"messages": [{"role": "a<|im_end|>", "content": "Q"}, "A"]}
+    assert "leaves out turn 1 (a<|im_end|>)" in shown(encoder, record, TEMPLATES["qwen2_5"])
+
+
 def test_a_blank_result_inside_a_turn_is_no_target(encoder):
     record = json.loads(json.dumps(DIALOGUES["call with text"]).replace("Got1 it", ""))
     assert "response:" not in "".join(re.findall("⟦.*?⟧", shown(encoder, record, TEMPLATES["gemma4"]), re.DOTALL))

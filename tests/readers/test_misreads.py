@@ -6,6 +6,7 @@ import io
 from pathlib import Path
 
 import pytest
+import zstandard
 
 from pipeline.project.graph import tokens
 from stages.tokenize.readers import files
@@ -59,6 +60,12 @@ def test_quotes_that_join_rows_are_found_anywhere(write):
     out = io.StringIO()
     csv.writer(out, delimiter="\t").writerows([["id", "text"], [1, "two\nlines"], [2, "if a:\n\treturn"]])
     assert fault(write("a.tsv", out.getvalue())) is None
+
+
+def test_a_file_from_zstd_long_is_looked_at_too(write):
+    packer = zstandard.ZstdCompressor(compression_params=zstandard.ZstdCompressionParameters(window_log=28))
+    stream = packer.compressobj()
+    assert "lines 2 to 3" in fault(write("a.tsv.zst", stream.compress(b'id\ttext\n1\t"Go\n2\ton"\n') + stream.flush()))
 
 
 @pytest.mark.parametrize("unit", ["document", "example"])  # the kernel, and the general path

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from stages.tokenize.chat.marks import Anchored, Placement, Rendered, shared_length
+from stages.tokenize.chat.marks import BREAK, Anchored, Placement, Rendered, shared_length
 from stages.tokenize.chat.segments import Edge
 from stages.tokenize.chat.stops import Stops
 from stages.tokenize.chat.template import BadExample
@@ -79,9 +79,13 @@ class MaskedText:
                 self.notes.add("text_beside_calls")
             elif kind in ("content", "call") or (kind == "blank" and message["role"] == "assistant"):
                 what = "a tool call of turn" if kind == "call" else "turn"
-                raise BadExample(f"the chat template leaves out {what} {turn + 1} ({message['role']})")
+                raise BadExample(
+                    f"the chat template leaves out {what} {turn + 1} ({message['role'].replace(BREAK, '')})"
+                )
         shown = {anchors[number].text for number in self._positions if anchors[number].kind == "tool"}
         for tool in tools or ():
+            if not isinstance(tool, dict):
+                raise BadExample("an item of `functionDeclarations` is not an object that describes a tool")
             function = tool.get("function")
             if isinstance(function, dict):
                 is_shown = any(str(function.get(key)).strip() in shown for key in ("name", "description"))

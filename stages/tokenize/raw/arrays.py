@@ -1,8 +1,8 @@
 """Files in which the ids lie end to end, after a header or none. Cutting one reads little but its header."""
 
-import math
 import struct
 from collections.abc import Iterator
+from tokenize import TokenError
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def npy(file: InputFile) -> tuple[StoredIds, np.ndarray | None]:
     """The ids, and for a matrix where each row ends."""
     try:
         array = np.lib.format.open_memmap(file.path, "r")  # refuses pickled objects
-    except (ValueError, EOFError, SyntaxError) as error:
+    except (ValueError, EOFError, SyntaxError, TypeError, TokenError) as error:  # its header is Python source
         raise InputError(
             f"{file.name} is truncated, or no array of numbers: {error}.\nSave the ids again as one array of integers."
         ) from None
@@ -56,7 +56,7 @@ def npy(file: InputFile) -> tuple[StoredIds, np.ndarray | None]:
         )
     if array.offset + array.nbytes != file.pin.size:
         raise _truncated(file, array.size)
-    ids = StoredIds(file.path, array.dtype.str, array.offset, math.prod(array.shape))
+    ids = StoredIds(file.path, array.dtype.str, array.offset, array.size)
     return ids, array.shape[1] * np.arange(1, len(array) + 1) if array.ndim == 2 else None
 
 

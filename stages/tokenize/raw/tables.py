@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from stages.errors import InputError
 from stages.files.inputs import InputFile
 from stages.tokenize import raw
 from stages.tokenize.raw.parts import RawPart
@@ -33,13 +32,14 @@ def _holds_lists(kind: pa.DataType, *, of_ids: bool) -> bool:
 
 
 def _columns(file: File, schema: pa.Schema, column: str) -> list[str]:
-    if column not in schema.names or not _holds_lists(schema.field(column).type, of_ids=True):
+    names = fields.wanted_columns(file, schema.names, lambda name: name in (column, _PADDING, *_UNSUPERVISED))
+    if column not in names or not _holds_lists(schema.field(column).type, of_ids=True):
         raise file.error(
             f"it has no column `{column}` with a list of integers in each row. "
             f"Fields found: {fields.listed(schema.names)}.\n"
             'Name the column of ids with `text = "NAME"`. To tokenize text, remove `unit = "tokens"`.'
         )
-    masks = [name for name in (_PADDING, *_UNSUPERVISED) if name in schema.names and name != column]
+    masks = [name for name in (_PADDING, *_UNSUPERVISED) if name in names and name != column]
     return [column, *(name for name in masks if _holds_lists(schema.field(name).type, of_ids=False))]
 
 
@@ -50,7 +50,7 @@ def _batches(file: File, format: str, column: str) -> Iterator[pa.RecordBatch]:
         for batch in arrow_ipc.batches(file, schema, _columns(file, schema, column)):
             yield from (batch[start : start + _BATCH_ROWS] for start in range(0, len(batch), _BATCH_ROWS))
         return
-    with pq.ParquetFile(file.path, buffer_size=1 << 20, pre_buffer=False) as table:
+    with pq.ParquetFile(file.path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True) as table:
         yield from table.iter_batches(_BATCH_ROWS, columns=_columns(file, table.schema_arrow, column))
 
 
@@ -84,7 +84,7 @@ def _rows(file: File, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, np
 
 
 def cut(source: InputFile, format: str, column: str | int | None) -> Iterator[RawPart]:
-    """A part ends with the first row that brings it to a quarter of `PART_TOKENS`."""
+    """A part ends with the first row that brings it to a quarter of `PART_TOKENS`. A table of no ids has none."""
     file, room = File(source.path, source.name, ReadSettings(format=format)), raw.PART_TOKENS // 4
     held: list[tuple[np.ndarray, np.ndarray]] = []
     counts: Counter[str] = Counter()
@@ -107,7 +107,5 @@ def cut(source: InputFile, format: str, column: str | int | None) -> Iterator[Ra
                 if size >= room:
                     yield part()
                     held, counts, size = [], Counter(), 0
-    if not total:
-        raise InputError(f"{source.name} holds no tokens.\nWrite it again, or take it out of the source's `files`.")
-    if held:
+    if held and total:
         yield part()

@@ -7,11 +7,11 @@ file again by what the reader `found`: its first rows, or all of a TSV file. It 
 
 import bz2
 import gzip
-import io
 import itertools
 import lzma
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,9 +64,10 @@ def _quotes_are_a_guess(found: dict[str, Any], settings: ReadSettings) -> bool:
 
 def find_misread(path: Path, found: dict[str, Any], settings: ReadSettings, most: int | None = None) -> Misread | None:
     """`most` limits the characters that are read."""
-    opener: Any = {"gzip": gzip, "bzip2": bz2, "xz": lzma, "zstd": zstandard, None: io}[found.get("compression")].open
+    zstd = partial(zstandard.open, dctx=zstandard.ZstdDecompressor(max_window_size=1 << zstandard.WINDOWLOG_MAX))
+    openers: Any = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open, "zstd": zstd, None: open}
     encoding = found.get("encoding", "utf-8")
-    with opener(path, "rt", encoding=encoding, errors="replace", newline="") as stream:
+    with openers[found.get("compression")](path, "rt", encoding=encoding, errors="replace", newline="") as stream:
         lines = itertools.chain([stream.readline().removeprefix("\ufeff")], stream)
         rows = _rows(_up_to(most, lines) if most else lines, found["delimiter"][0], settings)
         header = found.get("header_row", 1) - 1
