@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from pipeline.recipe.schema import ArmSettings, MixEntry, Source
 from stages.errors import InputError
+from stages.files.urls import without_credentials
 from stages.store.pins import without_defaults
 
 _ENTRY_KEYS = ("source", "pool", "weight", "passes", "seed", "max_passes")
@@ -85,7 +86,7 @@ def _check_phases(arm: ArmSettings) -> None:
                 f"{subject} has no row, since the run ends at `targets = {arm.targets:_}`. Raise `targets`."
             )
         for path in phase.withdraw:
-            if "*" in path:
+            if {"*", "?"} & set(without_credentials(path)):
                 raise InputError(
                     f"{subject} withdraws the glob `{path}`, so a new file would change rows that are already trained "
                     "on. Name each file, and give a new list a new phase."

@@ -243,6 +243,12 @@ def test_what_is_no_file_of_tokens_is_refused(tmp_path, message):
     assert message in json.dumps(error).replace('\\"', '"') and "data/a." in str(error)
 
 
+def test_zero_can_end_a_document(tmp_path):
+    rows = [[token + 1 for token in row[:-1]] + [0] for row in SMALL]
+    assert stored(project(tmp_path, flat(rows, "<u2").tobytes(), "eos_id = 0")) == rows
+    assert pipeline.open_arm("arm", tmp_path).locked.lock.revisions["tokens", "ids"] == 3
+
+
 def test_a_given_dtype_settles_a_doubtful_file(tmp_path):
     ids = flat(SMALL, "<u4").view("<u2")
     assert stored(project(tmp_path, ids.tobytes(), 'dtype = "uint16"')) == [ids.tolist()]

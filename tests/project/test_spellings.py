@@ -136,6 +136,23 @@ def test_a_benchmarks_reader_keys_have_spellings_too():
     assert request() == request(format="CSV", encoding="UTF-8") != request(encoding="cp1252")
 
 
+def test_a_format_is_a_spelling_only_where_the_extension_says_the_same():
+    def request(glob, **keys):
+        return meaning({"arm": {"mix": [{"source": "a"}], "context": 8}, "sources": {"a": {"files": [glob], **keys}}})
+
+    assert request("*.txt") == request("*.txt", format="txt")
+    assert request("*") != request("*", format="txt")
+
+
+def test_a_source_with_other_files_is_locked_as_now_written(tmp_path):
+    root = make_project(tmp_path, recipe=text(FIRST))
+    cli(root, "prepare", "main")
+    edit_recipe(root, "min = 1", "min = 1.0")
+    shutil.copy(root / "data/web-1.jsonl", root / "data/web-0.jsonl")
+    cli(root, "prepare", "main", "--update")
+    assert '"min": 1.0' in (root / "manifests/locks/main.json").read_text()
+
+
 def test_one_pass_goes_without_saying_only_with_maps():
     def request(draw, **keys):
         return meaning({"arm": {"draw": draw, "mix": [{"source": "a", **keys}], "context": 8}, "sources": {}})
