@@ -143,3 +143,7 @@ def test_equal_shares_are_joined_in_the_oracles_order(weights):
     sizes = [1000] * len(weights)
     expected = oracle.order(0, 5, sizes, [(0, dict(enumerate(weights)), 0)], 40)
     assert order_of(weights, sizes, context=5).locate(np.arange(40)).source.tolist() == [row[0] for row in expected]
+
+
+def test_the_least_share_is_one_row_in_2_to_the_58():
+    assert order_of([1, 10**30]).taken(0, 3 << 58)[0] == 3

@@ -128,3 +128,17 @@ def test_max_passes_may_be_reached_and_counts_the_skipped_rows_of_a_stored_order
     arm = f"mix = [{{ {B} }}]", "targets = 400", "phases = [{ start = 10, skip = 400 }]"
     prepare(*arm, "max_passes = 2")
     assert "would need 2.00 passes" in prepare(*arm, "max_passes = 1", status=2)
+
+
+def test_a_source_may_be_exactly_one_row(prepare):
+    (row,) = prepare(f"mix = [{{ {C}, passes = 1 }}]", "context = 105")
+    assert sorted(row) == list(range(30_000, 30_105))
+
+
+def test_a_fraction_of_a_pass_is_rounded_down_to_rows(prepare):
+    assert len(prepare(f"mix = [{{ {C}, passes = 0.39 }}]")) == 3
+
+
+def test_the_last_max_passes_of_a_source_counts(prepare):
+    first, later = (f"mix = [{{ {C}, weight = 1, max_passes = {most} }}]" for most in (1, 2))
+    assert len(prepare(first, "targets = 200", f"phases = [{{ start = 50, {later} }}]")) == 20

@@ -1,4 +1,7 @@
-"""The rules of docs/filters.md by brute force, on strings and with no hash."""
+"""The rules of docs/filters.md by brute force, on strings. Only `signature` hashes."""
+
+import functools
+import hashlib
 
 import regex
 
@@ -43,3 +46,21 @@ def coverage(text, item, n):
     n = min(n, size)
     present = set(runs(text, n))
     return len({at + k for at, run in enumerate(runs(item, n)) if run in present for k in range(n)}) / size
+
+
+def signature(text):
+    """The hashes of docs/format.md."""
+    golden, wrap, hashes = 0x9E3779B97F4A7C15, 2**64, []
+    for run in runs(text):
+        r = 0
+        for word in run:
+            w = functools.reduce(lambda w, c: (w ^ ord(c)) * golden % wrap, word, 0)
+            r = (r * 0xD1B54A32D192ED03 + (w ^ w >> 32)) % wrap
+        x = (r ^ r >> 32) * golden % wrap
+        hashes.append(x ^ x >> 32 | 1)
+    values = []
+    for v in range(128):
+        factor = int.from_bytes(hashlib.sha256(b"minhash\0%d" % v).digest()[:8], "big") | 1
+        own = [run for run in hashes if run >> 57 == v] or [run * factor for run in hashes]
+        values.append(min(run % 2**32 for run in own) * golden % wrap >> 48)
+    return values

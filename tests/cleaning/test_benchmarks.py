@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipeline import open_arm
 from tests.cleaning import oracle
 from tests.cleaning.projects import build, prose, records, removed
 from tests.projects import cli
@@ -99,3 +100,16 @@ def test_of_two_items_that_are_held_whole_the_earlier_is_the_match(tmp_path):
     files = {"eval.jsonl": records(items)}
     build(tmp_path, RULE, texts, files=files)
     assert [row["match"]["record"] for row in removed(tmp_path).values()] == [0, 1, 2]
+
+
+def test_the_system_prompt_of_an_item_is_not_looked_for(tmp_path):
+    turns = zip(["system", "user", "assistant"], [prose(0, 90), prose(1, 20), "Yes."], strict=True)
+    item = {"messages": [{"role": role, "content": text} for role, text in turns]}
+    build(tmp_path, RULE, [prose(0, 90), prose(1, 20)], files={"eval.jsonl": [item]})
+    assert list(removed(tmp_path)) == ["d1"]
+
+
+def test_a_validation_document_stays_though_it_holds_an_item(tmp_path):
+    texts = [f"{prose(0, 20)} {at}" for at in range(4)] + [prose(at) for at in range(1, 4)]
+    build(tmp_path, f"validation = 4\n{RULE}", texts, files={"eval.jsonl": records([prose(0, 20)])})
+    assert len(open_arm("main", tmp_path).validation("web")) == 4

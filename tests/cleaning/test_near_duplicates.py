@@ -1,6 +1,7 @@
 import random
 import shutil
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 from pipeline import open_arm
 from stages.native.spans import Spans
 from stages.tiers import corpus, spill
-from stages.tiers.filters import near_walk
+from stages.tiers.filters import near_duplicate, near_walk
+from stages.tiers.text.kernels import min_hash
 from stages.tiers.text.words import distinct_runs, words_of
 from tests.cleaning import oracle
 from tests.cleaning.projects import VOCABULARY, build, prose, records, removed, source
@@ -162,3 +164,37 @@ def test_a_source_that_only_against_names_is_pinned_but_not_trained_on(tmp_path,
 )
 def test_a_bad_against_is_refused(tmp_path, against, more, message):
     assert message in build(tmp_path, f'dedup = {{ against = ["{against}"] }}', ["a"], more=more, status=2).err
+
+
+def test_a_variation_selector_parts_words_and_is_none():
+    marked, plain = (words_of(Spans.of([text])).values.tolist() for text in ("a\ufe0fb 葛\U000e0100", "a b 葛"))
+    assert marked == plain
+
+
+@pytest.mark.parametrize("text", ["Straße 山", prose(0, 11), prose(1, 300)])
+def test_signatures_are_those_of_the_format_page(text):
+    runs, signatures = distinct_runs(words_of(Spans.of([text]))), np.empty((1, 128), np.uint16)
+    min_hash(runs.values, runs.bounds, signatures)
+    assert signatures[0].tolist() == oracle.signature(text)
+
+
+def test_bands_are_the_widest_that_miss_one_pair_in_10_000():
+    for similarity in (percent / 100 for percent in range(10, 101)):
+        widths = [k for k in range(1, 129) if (1 - similarity**k) ** (128 // k) <= 1e-4]
+        assert near_duplicate.band_width(similarity) == max(widths)
+
+
+def test_a_bucket_remembers_the_first_16_of_its_shortest_documents(tmp_path, monkeypatch):
+    band_keys = near_duplicate.band_keys
+    monkeypatch.setattr(near_duplicate, "band_keys", lambda *arguments: 0 * band_keys(*arguments))  # one bucket for all
+    texts, short = [prose(at, 20) for at in range(17)], prose(17, 19)
+    later = [f"{texts[15]}!", f"{texts[16]}!", short, f"{short}!", f"{texts[15]}?", f"{texts[14]}?"]
+    build(tmp_path, "dedup = { similarity = 1 }", texts + later)
+    assert [row["match"]["id"] for row in removed(tmp_path).values()] == ["d15", "d19", "d14"]
+
+
+def test_of_two_equal_matches_validation_comes_before_against(tmp_path):
+    files = {"held.jsonl": records([prose(0) + "!"], "v"), "books.jsonl": records([prose(0) + "?"], "b")}
+    keys = 'validation = ["held.jsonl"]\ndedup = { against = ["books"] }'
+    build(tmp_path, keys, [prose(0), prose(1)], files=files, more=source("books"))
+    assert removed(tmp_path)["d0"]["match"]["id"] == "v0"

@@ -13,7 +13,7 @@ mix = [{ source = "web", weight = 1 }]
 phases = [{ start = 512, withdraw = ["ids.txt"] }]"""
 
 
-@pytest.mark.parametrize("data", ["\ufeff1\r\n\ufeff3\r\n".encode(), "1\xa0\r\n\r\n 3".encode("utf-16")])
+@pytest.mark.parametrize("data", ["\ufeff1\r\n\ufeff3\r\n".encode(), "1\xa0\r\n\r\n \t3".encode("utf-16")])
 def test_marks_and_padding_are_no_part_of_a_listed_value(tmp_path, data):
     (tmp_path / "ids.txt").write_bytes(data)
     assert "removes nothing" not in build(tmp_path, BLOCKING, PAGES).err
@@ -51,3 +51,16 @@ def test_attributes_that_would_remove_documents_by_mistake_are_refused(tmp_path,
     (tmp_path / name).write_text(text)
     keys = f'attributes = ["{name}"]\nwhere = [{{ field = "score", min = 0.5 }}]'
     assert message in build(tmp_path, keys, PAGES, status=2).err
+
+
+def test_an_empty_attribute_leaves_the_field_to_another_file(tmp_path):
+    (tmp_path / "a.csv").write_text("id,score\n0,\n1,\n2,1\n3,0\n")
+    (tmp_path / "b.csv").write_text("id,score\n0,1\n")
+    build(tmp_path, 'attributes = ["*.csv"]\nwhere = [{ field = "score", min = 0.5 }]', PAGES)
+    assert list(removed(tmp_path)) == ["1", "3"]
+
+
+def test_space_around_a_value_does_not_hide_it_from_a_list(tmp_path):
+    (tmp_path / "ids.txt").write_text("a\n")
+    build(tmp_path, BLOCKING, [{"id": " a\t", "text": prose(0)}, {"id": "b", "text": prose(1)}])
+    assert list(removed(tmp_path)) == [" a\t"]

@@ -12,10 +12,8 @@ from hypothesis import strategies as st
 from stages.epochs import quota
 from stages.epochs.crop import Crop
 from stages.epochs.kernels import wins_toss
-from stages.epochs.portions import extra_windows
 from stages.epochs.requests import EntryRequest, EpochsRequest
 from stages.epochs.stage import EntryInput, MapEpochs
-from stages.epochs.window_ranges import Ranges
 from stages.errors import InputError
 from stages.store.views import view_of
 from tests import oracle
@@ -194,8 +192,3 @@ def test_a_plain_share_is_multiplied_before_it_is_divided():
 def test_a_toss_that_equals_the_probability_does_not_crop():
     _, below, _ = Crop(probability=0.25, minimum=1).arguments(0, 0)
     assert [wins_toss(np.uint64(bits), below) for bits in (2**62 - 1, 2**62)] == [True, False]
-
-
-def test_a_fraction_of_a_pass_is_rounded_half_to_even():
-    extra = extra_windows(Ranges.where(np.ones(3, bool)), Fraction(1, 2), seed=0, epochs=4)
-    assert [len(epoch.numbers()) for epoch in extra] == [2, 1, 1, 2]
