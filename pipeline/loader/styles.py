@@ -19,8 +19,7 @@ def _row_lengths(batch: Batch) -> np.ndarray:
     rows, width = batch["input_ids"].shape
     if "attention_mask" not in batch:
         return np.full(rows, width)
-    used = (batch["attention_mask"] != 0) | (batch["targets"] != UNSCORED)
-    return (used * np.arange(1, width + 1)).max(axis=1, initial=0)
+    return (batch["attention_mask"] * np.arange(1, width + 1)).max(axis=1, initial=0)
 
 
 def unshifted(targets: np.ndarray, positions: np.ndarray | None = None) -> np.ndarray:

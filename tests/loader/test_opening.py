@@ -14,6 +14,7 @@ from pipeline import InputError, MismatchError
 from pipeline.kinds.maps import layouts, row_counts
 from pipeline.loader import page_cache as disk
 from pipeline.loader import tokens
+from stages.store.shards import shards_of
 from tests.projects import cli, edit_recipe
 
 
@@ -72,6 +73,21 @@ def test_an_index_that_is_overwritten_under_the_loader_is_not_followed(copy, mon
     if name == "windows.npy":
         with pytest.raises(MismatchError, match="outside its tokens"):
             arm.validation("web").batches(8)[0]
+
+
+def test_a_window_may_reach_the_edge_of_its_shard_and_no_further(load):
+    shards = shards_of(load("main")[0].locked.artifacts.tokens("web"))
+    stretch = tokens.TokenReader({"web": shards}).find(np.array([shards[0].counts["tokens"] - 4]))
+    out = np.empty((3, 1, 8), np.int64)
+    for lay in (
+        lambda size: stretch.lay_rows(np.array([size]), 0, out),
+        lambda size: stretch.lay_targets(np.array([size]), np.array([0]), out[1]),
+    ):
+        out[:] = 0
+        lay(3)
+        assert out[1, 0].tolist() == [*shards[0].tokens()[-3:].tolist(), *[-100] * 5]
+        with pytest.raises(MismatchError, match="outside its tokens"):
+            lay(4)
 
 
 def test_shards_that_go_after_opening_are_named(copy):

@@ -121,8 +121,9 @@ def test_ranks_that_are_missing_or_behind_are_named(root, tmp_path):
     assert "Rank 1 of 2 saved no receipt" in verified(root, tmp_path, status=1)["error"]
     record(second, tmp_path, 2)
     assert "Rank 1 saved its receipt after 2 steps" in verified(root, tmp_path, status=1)["error"]
-    with pytest.raises(InputError, match="not whole"):
-        Recorder(first, tmp_path)
+    for batches in (first, pipeline.open_arm("main", root).batches(6)):
+        with pytest.raises(InputError, match="not whole"):
+            Recorder(batches, tmp_path)
 
 
 def test_a_run_goes_on_only_with_the_same_past(root, tmp_path):
@@ -188,8 +189,28 @@ def test_show_and_find_read_as_the_run_did(root, tmp_path):
     assert verified(root, tmp_path / "ramp")["receipt"] == receipt_of([*ramp[0], *ramp[1][:2]])
     shown = cli(root, "show", "--run", tmp_path / "ramp", "--step", 5, "--json").json
     assert shown == cli(root, "show", "main", "--step", 3, "--batch-size", 4, "--json").json
-    with pytest.raises(InputError, match="starts at row 12"):
-        Recorder([arm.batches(2)[:4], arm.batches(4)[3:]])
+    assert "several batch sizes" in cli(root, "find", "--text", "the", "--run", tmp_path / "ramp", status=2).err
+
+
+def test_a_ramp_serves_each_row_once_and_may_change_until_its_next_slice_begins(root, tmp_path):
+    arm = pipeline.open_arm("main", root)
+    for first, message in ((3, "starts at row 12"), (1, "starts at row 4")):
+        with pytest.raises(InputError, match=message):
+            Recorder([arm.batches(2)[:4], arm.batches(4)[first:]])
+    with pytest.raises(InputError, match="`padded` or `packed`"):
+        Recorder([arm.batches(2, "bucketed")[:4], arm.batches(4, "bucketed")[2:]])
+    record([arm.batches(2)[:4], arm.batches(4)[2:]], tmp_path, 4)
+    assert Recorder([arm.batches(2)[:4], arm.batches(8)[1:]], tmp_path).step == 4
+
+
+def test_the_furthest_checkpoint_is_replayed_and_must_start_at_step_0(root, tmp_path):
+    batches = pipeline.open_arm("main", root).batches(6)
+    for steps in (10, 9):
+        record(batches, tmp_path / f"checkpoint-{steps}", steps)
+    assert verified(root, tmp_path)["steps"] == 10
+    file = tmp_path / "checkpoint-10/receipt-0.json"
+    file.write_text(file.read_text().replace('"legs":[{"start":0', '"legs":[{"start":1'))
+    assert "no receipt of step 0" in verified(root, tmp_path, status=1)["error"]
 
 
 def test_a_stored_receipt_still_verifies_and_resumes(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pipeline
+from pipeline.loader.styles import hf_batch
 from tests.loader.test_layouts import LAYOUTS, expected_steps
 
 
@@ -76,3 +77,13 @@ def test_a_stream_takes_a_style(built):
         assert varlen["cu_seq_lens_q"].tolist() == [0, *accumulate([arm.context] * len(plain["targets"]))]
         assert hf["input_ids"].tolist() == np.hstack([plain["input_ids"], plain["targets"][:, -1:]]).tolist()
         assert hf["labels"][:, 1:].tolist() == plain["targets"].tolist() and hf["attention_mask"].all()
+
+
+def test_a_last_token_that_is_not_scored_stays_padding():
+    rows = {"input_ids": [[5, 6], [5, 6]], "targets": [[6, 7], [6, -100]], "attention_mask": [[1, 1], [1, 1]]}
+    found = hf_batch({key: np.array(values) for key, values in rows.items()}, pad=9)
+    assert {key: array.tolist() for key, array in found.items()} == {
+        "input_ids": [[5, 6, 7], [5, 6, 9]],
+        "labels": [[-100, 6, 7], [-100, 6, -100]],
+        "attention_mask": [[1, 1, 1], [1, 1, 0]],
+    }
