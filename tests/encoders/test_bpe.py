@@ -200,6 +200,46 @@ def test_a_sentence_piece_model_gives_the_librarys_ids(tmp_path, dummy_prefix, a
     assert rows(load(path), texts) == sentencepiece.SentencePieceProcessor(model_file=str(path)).encode(texts)
 
 
+# Han and kana with different first and last bytes, and what might be mistaken for them or change beside them.
+UNSPACED = [
+    *"中文字国语龍㐀豈かがカー" * 2,
+    *"\uf900\u4dc0\u3099\u3005\u3007\u3000\u2000，。’▁𠀀é\u0301\u0338=aAB1' \n\x1c",
+    *("'s", "<t>", "  "),
+]
+
+
+@pytest.mark.parametrize("style", [*BYTE_LEVEL, *BYTE_FALLBACK])
+def test_text_without_spaces_is_cut_only_where_no_id_changes(tmp_path, style, seed=0):
+    """Few tokens, so that most gaps are cuts. Some hold part of a character, and some no merge gives."""
+    chance = random.Random(f"{style}{seed}")
+    texts = ["".join(chance.choices(UNSPACED, k=chance.choice([2, 3, 6, 30]))) for _ in range(1500)]
+    texts.append("".join(texts))
+    added = [("文字", []), ("国。", ["normalized"]), ("<t>", ["lstrip"])]
+    if style in BYTE_FALLBACK:
+        known = sorted(set("".join(UNSPACED)) - set(" 语"))
+        rows = [[one for one in text.replace(" ", "▁") if one in known] for text in texts[:100]]
+        alphabet = [*(f"<0x{byte:02X}>" for byte in range(256)), *known]
+        merges = random_merges(seed, rows, 150)
+        assert_as_library(write(tmp_path, BYTE_FALLBACK[style], alphabet, merges, added, byte_fallback=True), texts)
+        return
+
+    def spell(text):
+        return "".join(SPELL[byte] for byte in text.encode())
+
+    characters = [spell(one) for one in dict.fromkeys("".join(UNSPACED))]
+    whole = [(one[:size], one[size]) for one in characters for size in range(1, len(one))]
+    pairs = [(left, right) for left in characters for right in characters]
+    parts = random_merges(seed, [list(spell(text)) for text in texts[:100]], 25)
+    merges = list(dict.fromkeys([*parts, *whole, *chance.sample(pairs, len(pairs) // 5)]))
+    never_merged = [spell(text) for text in ("中文", "，国", "a1", "aA", "龍a", "字，", "カー")]
+    alphabet = [*(one for byte, one in SPELL.items() if byte != 0x1C), *never_merged]
+    merges = [pair for pair in merges if SPELL[0x1C] not in "".join(pair) and "".join(pair) not in never_merged]
+    for ignore_merges in (False, True):
+        assert_as_library(
+            write(tmp_path, BYTE_LEVEL[style], alphabet, merges, added, ignore_merges=ignore_merges), texts
+        )
+
+
 def test_real_vocabularies_on_the_real_corpus(gpt2_folder, smol_folder, pythia_folder, english, chinese):
     texts = [*english[::200], *chinese[::200], *awkward(0)]
     for folder in (gpt2_folder, smol_folder, pythia_folder):
@@ -252,7 +292,7 @@ def test_a_byte_without_a_token_is_left_out_as_by_the_library(tmp_path):
 def test_a_full_cache_gives_no_wrong_ids(tmp_path):
     """More short words than the table holds, and more long ones than the log. With no merges, an id is a byte."""
     encoder = load(write(tmp_path, byte_level(), [SPELL[byte] for byte in range(256)], []))
-    for count, length in ((1_200_000, 8), (60_000, 60)):
+    for count, length in ((2_400_000, 8), (60_000, 60)):
         words = np.random.default_rng(0).integers(ord("a"), ord("z"), (count, length), np.uint8)
         words[:, 0] = ord(" ")
         text = np.concatenate([words, words[::-3]]).ravel()

@@ -2,7 +2,7 @@
 
 Nearly all go into a table whose entry is four uint64: two of key, and two of ids. The key is up to 15 bytes of text,
 then a byte with their count (4 bits), whether they are a word or a phrase (1), and the count of ids less one (3). A
-text has two entries to choose from, which share a line of the processor's cache. The more recently used comes first.
+text may have any of the four entries of its *bucket*, of which the most recently used comes first.
 
 A longer text, or one with more ids, goes into a *log* that wraps around. Its record is a uint64 with the two sizes,
 then the text, then the ids.
@@ -14,7 +14,8 @@ import numpy as np
 
 from stages.native.pointers import Pointer, copy, fetch, int64, read, subroutine, uint64, write
 
-LINE_BITS, INDEX_BITS, LOG_BYTES = 19, 18, 8 << 20
+BUCKET_BITS, INDEX_BITS, LOG_BYTES = 19, 18, 8 << 20
+ENTRY, BUCKET = 4, 16  # in uint64
 OVERFLOWS = 1 << 15
 KEY_BYTES, ID_BYTES, LOGGED_BYTES = 15, 16, 96
 PHRASE, WORD = uint64(0), uint64(1 << 60)
@@ -26,44 +27,57 @@ MASKS = np.frombuffer(b"".join((b"\xff" * (size % 16)).ljust(16, b"\0") for size
 
 
 class Cache(NamedTuple):
-    lines: np.ndarray  # uint64[1 << LINE_BITS, 8]
+    entries: np.ndarray  # uint64[1 << BUCKET_BITS, BUCKET]
     log: np.ndarray  # uint8[LOG_BYTES], and room for the last record to run on
     latest: np.ndarray  # int64[1 << INDEX_BITS]: by hash, 16 more bits of it and the position of a record
-    overflowed: np.ndarray  # bool[OVERFLOWS]: by line, whether a short text may be in the log for its many ids
+    overflowed: np.ndarray  # bool[OVERFLOWS]: by bucket, whether a short text may be in the log for its many ids
     logged: np.ndarray  # int64[1]: the position of the next record. It counts on where the log wraps
 
     @classmethod
     def new(cls) -> "Cache":
-        words = np.zeros((8 << LINE_BITS) + 8, uint64)
-        lines = words[-words.ctypes.data % 64 // 8 :][: 8 << LINE_BITS]
+        words = np.zeros((BUCKET << BUCKET_BITS) + BUCKET, uint64)
+        entries = words[-words.ctypes.data // 8 % BUCKET :][: BUCKET << BUCKET_BITS]  # aligned to a bucket
         log = np.empty(LOG_BYTES + 32 * LOGGED_BYTES, np.uint8)
-        return cls(lines, log, np.zeros(1 << INDEX_BITS, int64), np.zeros(OVERFLOWS, bool), np.array([2 * LOG_BYTES]))
+        latest = np.zeros(1 << INDEX_BITS, int64)
+        return cls(entries, log, latest, np.zeros(OVERFLOWS, bool), np.array([2 * LOG_BYTES]))
 
 
 @subroutine
-def key_of(text: Pointer, at: int, size: int) -> tuple[int, int]:
-    """Of a phrase. Reads 16 bytes."""
-    size = min(size, KEY_BYTES + 1)
+def _key(text: Pointer, at: int, size: int) -> tuple[int, int]:
+    """Of a phrase of up to KEY_BYTES + 1. Reads 16 bytes."""
     low = read(text, at, uint64) & MASKS[uint64(2 * size)]
     return low, read(text, at + 8, uint64) & MASKS[uint64(2 * size + 1)] | uint64(size) << uint64(56)
 
 
 @subroutine
-def line_of(low: int, high: int) -> int:
-    return int64((low * MIX_LOW + high * MIX_HIGH) >> uint64(64 - LINE_BITS)) * 8
+def _bucket(low: int, high: int) -> int:
+    """Its first uint64 in `entries`."""
+    return int64((low * MIX_LOW + high * MIX_HIGH) >> uint64(64 - BUCKET_BITS)) * BUCKET
 
 
 @subroutine
-def recall_short(lines: Pointer, line: int, low: int, high: int, width: int, ids: Pointer, out: int) -> int:
-    """Write the text's ids at `ids[out]`, and perhaps junk up to ID_BYTES. Gives their end: `out` if there are none."""
-    if (lines[line] ^ low) | (lines[line + 1] & WITHOUT_COUNT ^ high):
-        if (lines[line + 4] ^ low) | (lines[line + 5] & WITHOUT_COUNT ^ high):
-            return out
-        for at in range(line, line + 4):
-            lines[at], lines[at + 4] = lines[at + 4], lines[at]
-    count = int64(lines[line + 1] >> COUNT_SHIFT) + 1
-    copy(ids, out, lines, line + 2, ID_BYTES)
-    return out + count * width
+def _holds(entries: Pointer, entry: int, low: int, high: int) -> bool:
+    return not (entries[entry] ^ low) | (entries[entry + 1] & WITHOUT_COUNT ^ high)
+
+
+@subroutine
+def _bring_forward(entries: Pointer, bucket: int, low: int, high: int) -> bool:
+    """Make the text's entry the first of its bucket, if it is one of the others."""
+    for entry in range(bucket + ENTRY, bucket + BUCKET, ENTRY):
+        if _holds(entries, entry, low, high):
+            found = entries[entry], entries[entry + 1], entries[entry + 2], entries[entry + 3]
+            copy(entries, bucket + ENTRY, entries, bucket, 8 * (entry - bucket))
+            entries[bucket], entries[bucket + 1], entries[bucket + 2], entries[bucket + 3] = found
+            return True
+    return False
+
+
+@subroutine
+def _put_first(entries: Pointer, bucket: int, width: int, ids: Pointer, out: int) -> int:
+    """Write the ids of the bucket's first entry at `ids[out]`, and junk up to ID_BYTES. Gives the ids' end."""
+    size = (int64(entries[bucket + 1] >> COUNT_SHIFT) + 1) * width
+    copy(ids, out, entries, bucket + 2, ID_BYTES)
+    return out + size
 
 
 @subroutine
@@ -82,28 +96,49 @@ def _mask(size: int) -> int:
 
 @subroutine
 def _is_cached(text: Pointer, at: int, size: int) -> bool:
-    """Not a run of Han or kana, which seldom comes again."""
-    return size <= 6 or (size <= LOGGED_BYTES and not 0xE3 <= text[at + size - 3] <= 0xE9)
+    """Not a long run of Han or kana, which seldom comes again."""
+    return size <= KEY_BYTES or (size <= LOGGED_BYTES and not 0xE3 <= text[at + size - 3] <= 0xE9)
 
 
 @subroutine
-def fetch_long(cache: Cache, text: Pointer, at: int, size: int) -> None:
-    """Make a coming `recall` of a phrase quicker."""
-    if _is_cached(text, at, size):
-        fetch(cache.latest, _hash(text, at, size, PHRASE)[0])
+def fetch_phrases(cache: Cache, text: Pointer, cuts: Pointer, count: int, keys: Pointer) -> None:
+    """Start loading what the cache has for each `text[cuts[k]:cuts[k + 1]]`, and fill row `k` of `keys`."""
+    for index in range(count):
+        start, size = int64(cuts[index]), int64(cuts[index + 1] - cuts[index])
+        if size > KEY_BYTES:
+            fetch(cache.latest, _hash(text, start, size, PHRASE)[0])
+            size = KEY_BYTES + 1
+        low, high = _key(text, start, size)
+        bucket = _bucket(low, high)
+        fetch(cache.entries, bucket)
+        keys[3 * index], keys[3 * index + 1], keys[3 * index + 2] = low, high, bucket
+
+
+@subroutine
+def recall_phrases(
+    entries: Pointer, keys: Pointer, index: int, count: int, width: int, ids: Pointer, out: int
+) -> tuple[int, int]:
+    """Write the ids of phrases from `index` on, up to one that the table lacks. Gives its index and the ids' end."""
+    while index < count:
+        low, high, bucket = keys[3 * index], keys[3 * index + 1], int64(keys[3 * index + 2])
+        if not _holds(entries, bucket, low, high) and not _bring_forward(entries, bucket, low, high):
+            break
+        index, out = index + 1, _put_first(entries, bucket, width, ids, out)
+    return index, out
 
 
 @subroutine
 def recall(cache: Cache, text: Pointer, at: int, size: int, kind: int, width: int, ids: Pointer, out: int) -> int:
-    """As `recall_short`, for any `text[at:][:size]`."""
+    """Write the ids of `text[at:][:size]` at `ids[out]`. Gives their end, which is `out` if the cache lacks them."""
     if not _is_cached(text, at, size):
         return out
     if size <= KEY_BYTES:
-        low, high = key_of(text, at, size)
-        line = line_of(low, high | kind)
-        after = recall_short(cache.lines, line, low, high | kind, width, ids, out)
-        if after > out or not cache.overflowed[line >> 3 & OVERFLOWS - 1]:
-            return after
+        low, high = _key(text, at, size)
+        entries, bucket = cache.entries, _bucket(low, high | kind)
+        if _holds(entries, bucket, low, high | kind) or _bring_forward(entries, bucket, low, high | kind):
+            return _put_first(entries, bucket, width, ids, out)
+        if not cache.overflowed[bucket // BUCKET % OVERFLOWS]:
+            return out
     slot, check = _hash(text, at, size, kind)
     position = cache.latest[slot] & POSITION
     if cache.latest[slot] & ~POSITION != check or position < cache.logged[0] - LOG_BYTES:
@@ -126,14 +161,15 @@ def remember(
     """Keep `ids[start:end]` for `text[at:][:size]`, if that is short enough."""
     if not _is_cached(text, at, size):
         return
-    low, high = key_of(text, at, size)
-    lines, line = cache.lines, line_of(low, high | kind)
+    low, high = _key(text, at, min(size, KEY_BYTES + 1))
+    entries, bucket = cache.entries, _bucket(low, high | kind)
     if size <= KEY_BYTES and 0 < end - start <= ID_BYTES:
-        copy(lines, line + 4, lines, line, 32)
-        lines[line], lines[line + 1] = low, high | kind | uint64((end - start >> (width >> 1)) - 1) << COUNT_SHIFT
-        copy(lines, line + 2, ids, start, ID_BYTES)
+        copy(entries, bucket + ENTRY, entries, bucket, 8 * (BUCKET - ENTRY))
+        count = uint64((end - start >> (width >> 1)) - 1) << COUNT_SHIFT
+        entries[bucket], entries[bucket + 1] = low, high | kind | count
+        copy(entries, bucket + 2, ids, start, ID_BYTES)
     else:
-        cache.overflowed[line >> 3 & OVERFLOWS - 1] |= size <= KEY_BYTES
+        cache.overflowed[bucket // BUCKET % OVERFLOWS] |= size <= KEY_BYTES
         slot, check = _hash(text, at, size, kind)
         cache.latest[slot], record = check | cache.logged[0], cache.logged[0] & LOG_BYTES - 1
         write(cache.log, record, kind | uint64(size << 16 | end - start))

@@ -1,5 +1,6 @@
 """Run the BPE kernel. Its tables are built on first use, so that decoding never imports numba."""
 
+import os
 import threading
 from typing import TYPE_CHECKING
 
@@ -14,22 +15,24 @@ if TYPE_CHECKING:
 
 
 class BpeKernel:
-    """Threads may share one. Caches outlive a call, and there are as many as threads have used it at once."""
+    """Threads may share one. Caches outlive a call. There is at most one for each core, since each warms up alone."""
 
     def __init__(self, model: Model, dtype: np.dtype, engine: str) -> None:
         self._model, self._dtype, self._unicode = model, dtype, UNICODE[engine]
         self._lock = threading.Lock()
         self._tables: Tables | None = None
         self._idle: list[Scratch] = []
+        self._cores = threading.Semaphore(os.cpu_count() or 1)
 
     def encode(self, spans: Spans, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
         """Ids and offsets, as `Encoder.encode` gives them."""
         from stages.tokenize.encoders.bpe.phrases import encode_spans
         from stages.tokenize.encoders.bpe.tables import Scratch, build_tables
 
-        with self._lock:
-            self._tables = self._tables or build_tables(self._model, self._dtype, self._unicode)
-            scratch = self._idle.pop() if self._idle else Scratch.new()
-        encoded = encode_spans(self._tables, scratch, spans, bos, eos)
-        self._idle.append(scratch)
+        with self._cores:
+            with self._lock:
+                self._tables = self._tables or build_tables(self._model, self._dtype, self._unicode)
+                scratch = self._idle.pop() if self._idle else Scratch.new()
+            encoded = encode_spans(self._tables, scratch, spans, bos, eos)
+            self._idle.append(scratch)
         return encoded

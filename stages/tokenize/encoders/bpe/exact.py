@@ -4,6 +4,7 @@ lies between them, find the other added tokens in that, split the rest into word
 from stages.native.pointers import Pointer, between, copy, int64, lowest_bit, merged_subroutine, subroutine
 from stages.tokenize.encoders.bpe.cache import KEY_BYTES, WORD, recall, remember
 from stages.tokenize.encoders.bpe.characters import SPACE, before, decode
+from stages.tokenize.encoders.bpe.gaps import is_spanned
 from stages.tokenize.encoders.bpe.merges import (
     BITS,
     ID_MASK,
@@ -142,16 +143,19 @@ def _has_unknown_byte(byte_ids: Pointer, text: Pointer, at: int, end: int) -> bo
 
 @merged_subroutine
 def _merge_fragments(tables: Tables, scratch: Scratch, text: Pointer, at: int, end: int, ids: Pointer, out: int) -> int:
-    """In a script that the vocabulary hardly knows, a long word falls apart into *fragments* that no merge crosses.
-    Most are one character, whose three ids or fewer are kept, each plus one, in an int64."""
+    """A long word falls apart into *fragments* that no merge crosses. In a script that the vocabulary hardly knows,
+    most are one character, whose three ids or fewer are kept, each plus one, in an int64."""
     merges = tables.merges
     if end - at <= KEY_BYTES and text[end - 1] < 0x80:
         return merge(merges, scratch.workspace, text, at, end, ids, out)
     while at < end:
         point, second = decode(text, at)
-        stop = second
+        left, stop = point, second
         while stop < end and merges.crossed[text[stop - 1] << 8 | text[stop]]:
-            stop = decode(text, stop)[1]
+            right, after = decode(text, stop)
+            if not is_spanned(tables.gaps, text, stop, left, right):
+                break
+            left, stop = right, after
         is_character = stop == second and point < 0x10000
         packed = scratch.characters[point] if is_character else 0
         if packed:

@@ -1,11 +1,11 @@
-"""The fast path of the BPE kernel, which serves nearly all of a text in English.
+"""The fast path of the BPE kernel, which serves nearly all of a text in English or Chinese.
 
 Every covered split ends a word before a space that follows no white space. Within ASCII it also ends one after a run of
 letters, unless an apostrophe follows, and at both ends of a run of digits, unless white space precedes. The last space
-of an indent goes with what follows it, unless that is a digit. Vector instructions find these *cuts*, and the *phrase*
-between two is looked up whole. Only a miss runs the tokenizer's own rules, which also tell whether the cut after it
-holds: an added token might span it, for one. Text goes in blocks, so that all of a block's look-ups wait for memory
-together.
+of an indent goes with what follows it, unless that is a digit. Vector instructions find these *cuts*, and `gaps` adds
+those in Chinese and Japanese. The *phrase* between two is looked up whole. Only a miss runs the tokenizer's own rules,
+which also tell whether the cut after it holds: an added token might span it, for one. Text goes in blocks, so that all
+of a block's look-ups wait for memory together.
 """
 
 import numpy as np
@@ -17,25 +17,16 @@ from stages.native.pointers import (
     borrow,
     copy,
     count_bits,
-    fetch,
     int64,
     lowest_bit,
     subroutine,
     uint64,
 )
 from stages.native.spans import Spans, read_only
-from stages.tokenize.encoders.bpe.cache import (
-    KEY_BYTES,
-    PHRASE,
-    fetch_long,
-    key_of,
-    line_of,
-    recall,
-    recall_short,
-    remember,
-)
+from stages.tokenize.encoders.bpe.cache import PHRASE, fetch_phrases, recall, recall_phrases, remember
 from stages.tokenize.encoders.bpe.characters import SPACE
 from stages.tokenize.encoders.bpe.exact import encode_exactly
+from stages.tokenize.encoders.bpe.gaps import FIRST_WIDE_LEAD, LAST_WIDE_LEAD, is_wide_cut
 from stages.tokenize.encoders.bpe.merges import NONE, put
 from stages.tokenize.encoders.bpe.nfc import GROWTH
 from stages.tokenize.encoders.bpe.splits import APOSTROPHE
@@ -83,23 +74,11 @@ def _encode(
         at, end = starts[number], ends[number]
         while at < end:
             base, count = at, _cut_block(tables, scratch, data, at, end)
-            for index in range(count):
-                start, size = int64(cuts[index]), int64(cuts[index + 1] - cuts[index])
-                if size > KEY_BYTES:
-                    fetch_long(cache, block, start, size)
-                low, high = key_of(block, start, size)
-                line = line_of(low, high)
-                fetch(cache.lines, line)
-                keys[3 * index], keys[3 * index + 1], keys[3 * index + 2] = low, high, line
-
-            index, first = 0, tables.has_prefix and at == starts[number]
+            fetch_phrases(cache, block, cuts, count, keys)
+            index, first = int64(0), tables.has_prefix and at == starts[number]
             while True:
-                while index < count and not first:
-                    low, high, line = keys[3 * index], keys[3 * index + 1], int64(keys[3 * index + 2])
-                    after = recall_short(cache.lines, line, low, high, width, ids, out)
-                    if after == out:
-                        break
-                    out, index = after, index + 1
+                if not first:
+                    index, out = recall_phrases(cache.entries, keys, index, count, width, ids, out)
                 at = base + cuts[index]
                 if count and index == count:
                     break
@@ -129,12 +108,13 @@ def _encode(
 def _cut_block(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: int) -> int:
     """Copy up to BLOCK bytes and count their whole phrases. Phrase `k` is `block[cuts[k]:cuts[k + 1]]`."""
     block, cuts, size = scratch.block, scratch.cuts, min(end - at, BLOCK)
-    copy(block, 0, data, at, size)
+    copied = min(end - at, BLOCK + 2)  # with all of a wide letter that starts in the block
+    copy(block, 0, data, at, copied)
     short_cuts = ~uint64(0) if tables.has_short_cuts else uint64(0)
     indents = ~uint64(0) if tables.cuts_indents else uint64(0)
     count = 0
-    letters = digits = visible = plain = uint64(0)  # of the 64 bytes before
-    cuts[0] = block[size] = 0
+    letters = digits = visible = plain = wide = uint64(0)  # of the 64 bytes before
+    cuts[0] = block[copied] = 0
     for start in range(0, size, 64):
         after_letter, letters = _shifted(letters, between(block, start, 0x41, 0x5A) | between(block, start, 0x61, 0x7A))
         after_digit, digits = _shifted(digits, between(block, start, 0x30, 0x39))
@@ -144,9 +124,14 @@ def _cut_block(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: in
         found |= (after_digit ^ digits) & plain & after_plain & after_visible
         ends_indent = between(block, start + 1, SPACE + 1, 0x7F) & ~between(block, start + 1, 0x30, 0x39) & indents
         found = found & short_cuts | (after_visible | ends_indent) & between(block, start, SPACE, SPACE)
-        if size - start < 64:
-            found &= (ONE << uint64(size - start)) - ONE
-        found &= ~uint64(start == 0)
+        inside = (ONE << uint64(size - start)) - ONE if size - start < 64 else ~uint64(0)
+        found &= inside & ~uint64(start == 0)
+        beside_wide, wide = wide >> uint64(61), between(block, start, FIRST_WIDE_LEAD, LAST_WIDE_LEAD)
+        beside_wide = (beside_wide | wide | wide << uint64(3)) & inside & ~uint64(7 * (start == 0))
+        while beside_wide:
+            bit = lowest_bit(beside_wide)
+            found |= uint64(is_wide_cut(tables.gaps, block, start + bit)) << uint64(bit)
+            beside_wide &= beside_wide - ONE
         written, count = count, count + count_bits(found)
         while written < count:  # 16 at a time, of which the last may be junk, so that the branch is predictable
             for _ in range(16):

@@ -1,6 +1,6 @@
 """A BPE model as the arrays that the kernel reads, and the arrays that it works in.
 
-Building takes about a microsecond for each token. Threads share the tables, and each has a `Scratch` of 45 MiB.
+Building takes about a microsecond for each token. Threads share the tables, and each has a `Scratch` of 77 MiB.
 """
 
 import string
@@ -10,6 +10,7 @@ import numpy as np
 
 from stages.tokenize.encoders.bpe.cache import Cache
 from stages.tokenize.encoders.bpe.definitions import Model
+from stages.tokenize.encoders.bpe.gaps import Gaps, find_gaps
 from stages.tokenize.encoders.bpe.merges import (
     MODEL,
     NO_RANK,
@@ -35,6 +36,7 @@ class Tables(NamedTuple):
     rules: Rules
     merges: Merges
     nfc: Nfc
+    gaps: Gaps
     classes: np.ndarray  # uint8[CODE_POINTS]
     # uint8[2, 258]: whether a raw, or a normalized, added token starts with a byte; then the range of such bytes
     starts_added: np.ndarray
@@ -93,11 +95,14 @@ def build_tables(model: Model, dtype: np.dtype, unicode: Unicode) -> Tables:
     is_cut = short_cuts.copy()
     is_cut[ord(" ") + 1 :, ord(" ")] = True
     lone_digits = rules.split == GPT2 and rules.digits == 1
+    classes = character_classes(rules.marks_are_letters, unicode.digits if lone_digits else None)
+    nfc = nfc_tables(unicode.new_to_nfc) if rules.nfc else NO_NFC
     return Tables(
         rules,
         merges,
-        nfc_tables(unicode.new_to_nfc) if rules.nfc else NO_NFC,
-        character_classes(rules.marks_are_letters, unicode.digits if lone_digits else None),
+        nfc,
+        find_gaps(rules, merges, classes, nfc, model.ignore_merges),
+        classes,
         starts_added,
         strips,
         sticky=crossed[:, ord(" ")].copy(),
