@@ -14,6 +14,8 @@ from stages.tokenize.readers.settings import Unit
 from stages.tokenize.shard_content import ShardContent
 from stages.tokenize.whole_text import WholeText
 
+_JOINED_BYTES = BATCH_BYTES // 2
+
 
 def fill_with_text(content: ShardContent, parts: Iterable[Part | WholeText], encoder: Encoder, unit: Unit) -> None:
     """The records of small parts are joined into one batch, since a batch has a fixed cost of many kernel calls."""
@@ -23,12 +25,12 @@ def fill_with_text(content: ShardContent, parts: Iterable[Part | WholeText], enc
     for number, part in enumerate(parts):
         tally = Tally()
         for records in part.read(tally) if isinstance(part, WholeText) else read(part, tally):
+            if held and size + len(records.texts.data) > _JOINED_BYTES:
+                _add(content, held, part_numbers, encoder, unit)
+                held, part_numbers, size = [], [], 0
             held.append(records)
             part_numbers.append(number)
             size += len(records.texts.data)
-            if size >= BATCH_BYTES // 2:
-                _add(content, held, part_numbers, encoder, unit)
-                held, part_numbers, size = [], [], 0
         content.end_part(tally)
     if held:
         _add(content, held, part_numbers, encoder, unit)

@@ -4,6 +4,7 @@ import numpy as np
 from numba import types
 
 from stages.native.jit import inline, kernel, memcpy
+from stages.native.pointers import between, borrow, count_bits
 
 u64 = np.uint64
 _memchr = types.ExternalFunction("memchr", types.uintp(types.uintp, types.intc, types.uintp))
@@ -50,8 +51,10 @@ def _line_end(data: np.ndarray, start: int, end: int) -> int:
 
 @inline
 def _code_points(data: np.ndarray, start: int, end: int) -> int:
-    leads = 0
-    for position in range(u64(start), u64(end)):
+    leads, whole = 0, end - (end - start) % 64
+    for at in range(start, whole, 64):
+        leads += 64 - count_bits(between(borrow(data), at, 0x80, 0xBF))
+    for position in range(u64(whole), u64(end)):
         leads += data[position] & 0xC0 != 0x80
     return leads
 
