@@ -44,6 +44,7 @@ def test_train_on(encoder):
     assert (
         shown(encoder, flagged, train_on="all") == "⟦<|user|>Q</s><|assistant|>⟧A</s>⟦<|user|>R</s><|assistant|>B</s>⟧"
     )
+    assert shown(encoder, flagged, system="S").endswith("A</s><|user|>R</s><|assistant|>⟦B</s>⟧")
     assert shown(encoder, flagged, None) == "<s>user: Q\nassistant: A</s>user: R\nassistant: ⟦B</s>⟧"
     assert shown(encoder, {"prompt": "Q", "completion": "A"}, None, train_on="all") == "<s>⟦Q\nA</s>⟧"
     assert shown(encoder, TURNS, TEMPLATES["glm4moe"], train_on="all").endswith("B<|user|>⟧")
@@ -55,6 +56,12 @@ def test_system_serves_records_that_have_none_and_may_hold_a_token(encoder):
     )
     first, second = found.ids[: found.offsets[1]].tolist(), found.ids[found.offsets[1] :].tolist()
     assert encoder.decode(first) == "BeQARB" and encoder.decode(second) == "No</s>QARB"
+
+
+def test_space_that_opens_an_answer_never_merges_with_its_prompt(smol_folder):
+    examples = with_template(load(smol_folder), TEMPLATES["qwen2_5"])
+    plain, spaced = (examples.encode([dialogue_of(["Q", answer])]) for answer in ("A", "\n\nA"))
+    assert spaced.ids[spaced.mask == 0].tolist() == plain.ids[plain.mask == 0].tolist()
 
 
 def test_an_instruction_with_history_keeps_its_template(encoder):

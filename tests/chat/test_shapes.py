@@ -115,6 +115,37 @@ def test_a_table_may_mix_shapes_and_its_other_columns_are_looked_at(tmp_path):
     assert first.messages == second.messages and (first.notes, second.notes) == ({"field:note"}, set())
 
 
+def test_a_table_makes_integers_only_of_floats_that_are_exact(tmp_path):
+    rows = [{"messages": [ASK, SAY], "chat_template_kwargs": {"sizes": [2.0, 2.5, 2.0**53]}}]
+    (tmp_path / "a.parquet").write_bytes(table_bytes(pa.Table.from_pylist(rows), "parquet"))
+    (dialogue,) = read(tmp_path / "a.parquet", unit="example").examples
+    assert json.dumps(dialogue.arguments["sizes"]) == "[2, 2.5, 9007199254740992.0]"
+
+
+def test_a_system_prompt_moves_flags_and_the_prompt_with_their_turns():
+    flagged = dialogue_of({"system": "Be brief.", "messages": [ASK, SAY | {"weight": 0}, ASK, SAY]})
+    prompted = dialogue_of({"system": "Be brief.", "prompt": [ASK, SAY], "completion": [SAY]})
+    assert (flagged.untrained, prompted.prompt_turns) == ({2}, 3)
+
+
+def test_a_call_joins_no_answer_with_another_flag():
+    turns = [ASK, SAY | {"weight": 0}, {"from": "function_call", "value": json.dumps(CALL)}]
+    dialogue = dialogue_of({"messages": turns})
+    assert ["tool_calls" in turn for turn in dialogue.messages] == [False, False, True] and dialogue.untrained == {1}
+
+
+def test_input_precedes_context():
+    assert dialogue_of({"context": "C", "input": "B", "instruction": "A", "output": "D"}).texts() == [
+        "A\n\nB\n\nC",
+        "D",
+    ]
+
+
+def test_identity_ignores_the_order_of_keys():
+    one, other = ({"messages": [ASK, SAY], "chat_template_kwargs": dict.fromkeys(keys, 1)} for keys in ("ab", "ba"))
+    assert dialogue_of(one).structure() == dialogue_of(other).structure()
+
+
 def test_identity_covers_all_of_an_example():
     plain = {"messages": [ASK, SAY]}
     records = [
@@ -136,6 +167,8 @@ def test_identity_covers_all_of_an_example():
     ("more", "notes"),
     [
         ({"passage": LONG}, {"field:passage"}),
+        ({"passage": LONG[:80]}, {"field:passage"}),
+        ({"passage": LONG[:79]}, set()),
         ({"meta": {"passages": [LONG]}}, {"field:meta"}),
         ({"context": "Brill."}, {"field:context"}),
         ({"images": ["a.png"]}, {"field:images"}),
