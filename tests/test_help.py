@@ -12,6 +12,7 @@ import pytest
 import typer
 
 from pipeline.cli import app
+from pipeline.cli.output import from_here
 from pipeline.recipe.train_settings import TrainSettings
 from tests.projects import RECIPE, cli, edit_recipe
 
@@ -64,3 +65,10 @@ def test_the_schema_takes_our_recipes_and_refuses_mistakes():
     validator.validate(tomllib.loads(RECIPE + '[arms.more]\nextends = "main"\nseeds = [1, 2]\ntrain = { clip = 0 }'))
     for old, new in [("epochs = 3", "epoch = 3"), ("share = 0.2", 'share = "0.2"'), ('"turn"', '"turns"')]:
         assert not validator.is_valid(tomllib.loads(RECIPE.replace(old, new)))
+
+
+def test_paths_and_shares_are_shown_as_typed(project, monkeypatch):
+    monkeypatch.chdir(project)
+    assert [from_here(path) for path in (project / "runs/a", "runs/a", "/runs/a")] == ["runs/a", "runs/a", "/runs/a"]
+    edit_recipe(project, "share = 0.2", "share = [0.1, 0.2, 0.3]")
+    assert re.search(r"mix.1.share +\[0.1, 0.2, 0.3\] +0.2 ", cli(project, "diff", "main", "fresh", status=1).out)

@@ -19,7 +19,7 @@ def _some_of(names: list[str]) -> str:
 
 def audit_warnings(builder: Builder, arm: LockedArm, inputs: Inputs) -> list[str]:
     assert builder.workers is not None
-    declared, once, warnings = arm.declared, builder.digests.once, []
+    declared, once, warnings = arm.declared, builder.digests.once, list[str]()
     trained = {name: top for name in declared.sources if (top := declared.highest_tier(name)) >= 0}
     with builder.store.draft() as draft:
         work = Work(draft, builder.workers.for_stage(0, False))

@@ -108,7 +108,8 @@ class SourceInputs:
     @classmethod
     def of(cls, by_role: dict[str, list[InputFile]], **rest: Any) -> "SourceInputs":
         others = {role: files for role, files in by_role.items() if role not in _OWN_ROLES}
-        return cls(**{role: by_role[role] for role in _OWN_ROLES} | rest, others=others)
+        own: dict[str, Any] = {role: by_role[role] for role in _OWN_ROLES}
+        return cls(**own, others=others, **rest)
 
     @classmethod
     def stand_in(cls, listing: InputList) -> "SourceInputs":

@@ -92,5 +92,6 @@ def test_plan_names_absolute_files_as_the_recipe_does(project):
     phases = f'phases = [{{ start = 64, withdraw = ["{project}/ids.txt"] }}]'
     arm = f'[arms.cut]\ndraw = "chunks"\ntargets = 640\nmix = [{{ source = "web" }}]\n{phases}\n'
     edit_recipe(project, "[arms.main]", f"{arm}[arms.main]")
+    edit_recipe(project, "validation = 0.1", f'validation = 0.1\nexclude = ["{project}/data/web-1.jsonl"]')
     shown = cli(project, "plan", "cut", "--batch-size", 2).out
     assert f"{project}/ids.txt" in shown and "${" not in shown
