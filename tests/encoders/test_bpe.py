@@ -223,17 +223,19 @@ def test_text_without_spaces_is_cut_only_where_no_id_changes(tmp_path, style, se
         assert_as_library(write(tmp_path, BYTE_FALLBACK[style], alphabet, merges, added, byte_fallback=True), texts)
         return
 
+    lacking = "龍".encode()[-1]
+
     def spell(text):
-        return "".join(SPELL[byte] for byte in text.encode())
+        return "".join(SPELL[byte] for byte in text.encode() if byte != lacking)
 
     characters = [spell(one) for one in dict.fromkeys("".join(UNSPACED))]
     whole = [(one[:size], one[size]) for one in characters for size in range(1, len(one))]
     pairs = [(left, right) for left in characters for right in characters]
     parts = random_merges(seed, [list(spell(text)) for text in texts[:100]], 25)
     merges = list(dict.fromkeys([*parts, *whole, *chance.sample(pairs, len(pairs) // 5)]))
-    never_merged = [spell(text) for text in ("中文", "，国", "a1", "aA", "龍a", "字，", "カー")]
-    alphabet = [*(one for byte, one in SPELL.items() if byte != 0x1C), *never_merged]
-    merges = [pair for pair in merges if SPELL[0x1C] not in "".join(pair) and "".join(pair) not in never_merged]
+    never_merged = [spell(text) for text in ("中文", "，国", "a1", "aA", "语a", "字，", "カー")]
+    alphabet = [*(one for byte, one in SPELL.items() if byte != lacking), *never_merged]
+    merges = [pair for pair in merges if "".join(pair) not in never_merged]
     for ignore_merges in (False, True):
         assert_as_library(
             write(tmp_path, BYTE_LEVEL[style], alphabet, merges, added, ignore_merges=ignore_merges), texts
