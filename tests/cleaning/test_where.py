@@ -33,6 +33,14 @@ def test_lists(tmp_path, test, gone):
     assert "".join(removed(tmp_path)) == gone
 
 
+def test_a_value_matches_its_own_line_whatever_white_space_ends_it(tmp_path):
+    spaces = [chr(point) for point in range(0x3001) if chr(point).isspace()]
+    pages = [{"id": str(n), "text": "words", "url": f"{space}{n}.org{space}"} for n, space in enumerate(spaces)]
+    (tmp_path / "list.txt").write_bytes("\n".join(page["url"] for page in pages).encode())
+    build(tmp_path, 'where = [{ field = "url", not_in_file = "list.txt" }]', [*pages, {"text": "kept", "url": "a"}])
+    assert list(removed(tmp_path)) == [page["id"] for page in pages]
+
+
 def test_a_list_is_pinned_by_content_and_not_by_name(tmp_path):
     digests = []
     for name in ("a.txt", "b.txt"):
@@ -45,9 +53,9 @@ def test_a_list_is_pinned_by_content_and_not_by_name(tmp_path):
     assert "b.txt has other content" in cli(tmp_path, "verify", "main", status=1).err
 
 
-@pytest.mark.parametrize("keys", ['id = "url"', 'id = ""', 'format = "txt"'])
+@pytest.mark.parametrize("keys", ['id = "url"', 'id = ""', 'format = "txt"', ""])
 def test_the_id_can_be_tested_wherever_it_comes_from(tmp_path, keys):
-    pages = [{"text": page["text"], "url": page["url"]} for page in PAGES]
+    pages = [{"text": page["text"], "url": page["url"]} | ({} if keys else {"id": ""}) for page in PAGES]
     build(tmp_path, keys, pages)
     (document,) = cli(tmp_path, "find", "main", "--text", "two", "--json").json["documents"]
     (tmp_path / "ids.txt").write_text(document["id"])

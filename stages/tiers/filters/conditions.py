@@ -16,6 +16,9 @@ from stages.tokenize.readers.files import Part, read_fields
 from stages.tokenize.readers.records import MISSING, Cell
 
 _CELL_BOOLEANS = {"true": True, "false": False}
+# What the lines of a list lose at both ends, as any piece does.
+_WHITE_SPACE = "\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000"
+_WHITE_SPACE += "".join(map(chr, range(0x2000, 0x200B)))
 
 
 def _kind(value: Any) -> str:
@@ -106,7 +109,7 @@ class Verdicts:
                 self._passed.append(self.test.holds(value))
             else:
                 self._passed.append(not is_absent(value))
-                self._sought.append("" if is_absent(value) else as_text(value).strip(" \t\r\n"))
+                self._sought.append("" if is_absent(value) else as_text(value).strip(_WHITE_SPACE))
         except TypeError as error:
             raise InputError(
                 f"{self._part.locate(record)}: the field `{self.test.condition.field}` {error}.\n"
@@ -123,13 +126,15 @@ class Verdicts:
 
 
 def judge(tests: Sequence[Test], part: Part, ids: dict[int, str] | None = None) -> tuple[np.ndarray, list[Verdicts]]:
-    """The numbers of the part's records, and each test's verdicts on them. `ids` stand in for a missing field `id`."""
+    """The numbers of the part's records, and each test's verdicts on them. `ids` stand in for an empty `id`."""
     records, verdicts = [], [Verdicts(test, part) for test in tests]
     by_id = [ids if is_on_document_id(test.condition) else None for test in tests]
     for record, values in read_fields(part, [test.condition.field or "" for test in tests]):
         records.append(record)
         for verdict, known, value in zip(verdicts, by_id, values, strict=True):
-            verdict.add(record, Cell(known[record]) if known and record in known and is_absent(value) else value)
+            if known and record in known and (is_absent(value) or value == ""):
+                value = Cell(known[record])
+            verdict.add(record, value)
     return np.array(records, np.uint64), verdicts
 
 
