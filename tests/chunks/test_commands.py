@@ -1,5 +1,6 @@
 """`plan`, `show`, `find`, `diff`, `report`, `export` and `verify` on chunk arms, against what the loader serves."""
 
+import gzip
 import json
 import shutil
 from collections import Counter, defaultdict
@@ -121,6 +122,15 @@ def test_a_spool_changes_no_export(built, tmp_path):
         for at in (built, root)
     )
     assert len(plain["files"]) > 1 and spooled == plain
+
+
+def test_a_list_may_be_compressed_and_an_empty_one_is_warned_of(tmp_path):
+    arm = '[arms.plain]\ndraw = "chunks"\ntargets = 640\nmix = [{ source = "web" }]\n'
+    root = make_chunks(tmp_path, arm + 'phases = [{ start = 64, withdraw = ["ids.gz", "none.txt"] }]')
+    (root / "ids.gz").write_bytes(gzip.compress((root / "lists/takedown.txt").read_bytes()))
+    (root / "none.txt").touch()
+    told = cli(root, "prepare", "plain").err
+    assert "1 of the 26 ids" in told and "finds no id in none.txt" in told
 
 
 def test_exports_of_sequences_leave_out_withdrawn_documents(tmp_path):

@@ -105,6 +105,10 @@ class ChunksNode(Node):
 
     def warnings(self, artifacts: ArmArtifacts, inputs: Inputs) -> Iterator[str]:
         name, manifest = self.declared.name, artifacts.chunks.manifest
+        empty = [file.name for file in self.files(inputs) if not file.pin.size]
+        if empty or manifest.counts.get("listed_ids") == 0:
+            lists = ", ".join(empty) or "its lists"
+            yield f"In `{name}`, `withdraw` finds no id in {lists}, so that withdraws nothing. Write one id a line."
         if unknown := manifest.counts.get("unknown_ids"):
             yield (
                 f"In `{name}`, {unknown:,} of the {manifest.counts['listed_ids']:,} ids under `withdraw` belong to no "

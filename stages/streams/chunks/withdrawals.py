@@ -13,24 +13,27 @@ from stages.stage import Executor
 from stages.store.shards import Shard, shards_of
 from stages.store.views import Tokens
 from stages.streams.stage import token_bounds
+from stages.tokenize.readers.parts import File
+from stages.tokenize.readers.settings import ReadSettings
+from stages.tokenize.readers.text.compression import Content
 
 _SHARDS_PER_TASK = 64
 _PADDING = " \t\xa0\ufeff"  # lists that were joined with `cat` have the byte-order mark of each
 
 
 def read_ids(file: InputFile) -> set[str]:
-    """One id a line. Blank lines and the space around an id do not count."""
+    """One id a line, compressed or not. Blank lines and the space around an id do not count."""
     with tempfile.TemporaryDirectory() as folder:
         local = file.fetch(Path(folder, "ids"))
         refuse_lfs_pointer(local.path, file.name)
-        data = local.path.read_bytes()
+        data = b"".join(Content(File(local.path, file.name, ReadSettings(format="txt"))))
         local.check_unchanged()
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
         text = None
     if text is None or "\0" in text:  # as in UTF-32, and in UTF-16 without a byte-order mark
-        raise InputError(f"{file.name} is not UTF-8 text.\nGive `withdraw` a plain file with one id a line.")
+        raise InputError(f"{file.name} is not UTF-8 text.\nGive `withdraw` a text file with one id a line.")
     return {line.strip(_PADDING) for line in text.replace("\r", "\n").split("\n")} - {""}
 
 
