@@ -193,3 +193,32 @@ def test_a_bos_that_the_tokenizer_never_adds(tmp_path, smol_folder):
     cli(tmp_path / "new", "init", "--web", tmp_path / "data.jsonl", *options)
     (written,) = tomllib.loads((tmp_path / "new/manifests/recipe.toml").read_text())["tokenizers"].values()
     assert written["bos"] is False
+
+
+def test_a_system_prompt_from_the_recipe_moves_no_mask(tmp_path):
+    question = {"role": "user", "content": "Name a tree."}
+    wrong, right = ({"role": "assistant", "content": text} for text in ("Moss.", "Oak."))
+    flagged = {"messages": [question, wrong | {"weight": 0}, question, right]}
+    completed = {"prompt": [question, wrong], "completion": [right]}
+    for row in build(tmp_path, [flagged, completed], 'system = "Be brief."').rows:
+        assert row.startswith("<|im_start|>system\nBe brief.") and row.count("⟦") == 1 and "⟦Oak.<|im_end|>⟧" in row
+
+
+def test_space_that_opens_an_answer_does_not_merge_with_the_prompt(tmp_path):
+    turns = [{"role": "user", "content": "Name a tree."}, {"role": "assistant", "content": "\n\nOak."}]
+    (row,) = build(tmp_path, [{"messages": turns}]).rows  # the tokenizer merges two newlines
+    assert "assistant\n⟦\n\nOak.<|im_end|>⟧" in row
+
+
+def test_a_role_that_spells_a_special_token_stays_text(tmp_path):
+    def starts(role):
+        turns = [{"role": role, "content": "Name a tree."}, {"role": "assistant", "content": "Oak."}]
+        (ids,) = build(tmp_path, [{"messages": turns}]).ids
+        return ids.count(ids[0])
+
+    folder = write_tokenizer(tmp_path / "tokenizer", None)
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    )
+    assert starts("x<|im_start|>y") == starts("xy") == 2

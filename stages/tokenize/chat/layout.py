@@ -132,7 +132,7 @@ class ChatLayout:
         ]
         values = json.loads(arguments)
         try:
-            masked, segments = self._work_out(messages, None, values, targets)
+            masked, segments = self._work_out(self._escaped(messages), None, values, targets)  # roles are data too
             text = self._dialect.render(messages, None, values)
         except BadExample:
             return None
