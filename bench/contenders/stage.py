@@ -16,7 +16,8 @@ from stages.epochs.stage import EntryInput, MapEpochs
 from stages.stage import Stage, Work
 from stages.store.artifacts import Store
 from stages.store.views import EpochMaps
-from stages.tiers.stage import FilterTiers, PoolsRequest, TiersRequest
+from stages.tiers.draws import PoolsRequest
+from stages.tiers.stage import FilterTiers, TiersRequest
 from stages.windows.stage import IndexWindows, WindowsRequest
 
 SEED, CROP = 1591996171, Crop(probability=0.30, minimum=8)

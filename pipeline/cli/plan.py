@@ -25,14 +25,10 @@ def plan(
     """Say what a run will consume: steps, targets, padding, shares and repeats. It writes no lock."""
     from pipeline.inspect.plan import plan
 
-    project = open_project(root)
-    result = plan(project, arm, batch_size, layout, Display())
+    result = plan(open_project(root), arm, batch_size, layout, Display())
     if as_json:
         print_json(result)
         return
-    declared = project.recipe.declare(arm)
-    for phase in result.phases if isinstance(result.phases, list) else ():  # a lock writes absolute folders as `${1}`
-        phase.withdraw = list(map(declared.roots(declared.arm.mix[0].source).reveal, phase.withdraw))
     (_render_stream if result.steps is None else _render_run)(result)
     for name, source in result.sources.items():
         if source.cleaning:

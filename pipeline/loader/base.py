@@ -80,8 +80,9 @@ class BaseArm(ABC):
     @abstractmethod
     def _validation_rows(self, source: str) -> np.ndarray: ...
 
-    @abstractmethod
-    def _probe_rows(self, source: str) -> np.ndarray: ...
+    def _probe_rows(self, source: str) -> np.ndarray:
+        """None, unless the kind of arm is sure to train on given documents."""
+        return np.empty(0, np.int64)
 
     @abstractmethod
     def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch:

@@ -17,12 +17,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from stages.errors import MismatchError
-from stages.store.pins import Pin
+from stages.store.pins import HEADER_BYTES, Pin
 
-HEADER_BYTES = 128
 _OVERLAP_BYTES = 1 << 22  # a larger array is hashed by one thread while another writes it
 _SETTLED_BYTES = 1 << 23  # the least that `write_settling` writes at a time
-_COPY_BYTES = 1 << 16  # a smaller file is read, since a process has only some 65,000 maps
+COPIED_BYTES = 1 << 16  # a smaller file is read, since a process has only some 65,000 maps
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
@@ -128,7 +127,7 @@ def load(path: Path, *, random: bool = False) -> np.ndarray:
     """A read-only view of an array. `random` turns off read-ahead, which multiplies cold scattered reads."""
     with path.open("rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
-        if size <= _COPY_BYTES:
+        if size <= COPIED_BYTES:
             raw = np.frombuffer(file.readall(), np.uint8)
         else:
             raw = np.asarray(_Mapping(file.fileno(), size, random))

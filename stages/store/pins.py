@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 FORMAT = 1  # of recipes, locks and artifacts
+HEADER_BYTES = 128  # of every `.npy` file that we write
 _FIRST_BYTES, _CHUNK_BYTES = 1 << 16, 1 << 20  # reads grow from the one to the other
 
 

@@ -72,6 +72,10 @@ class Shard:
         """int64[documents + 1]: each document's first sequence, then the number of sequences."""
         return np.append(0, self.documents()["sequences_end"].astype(np.int64))
 
+    def token_bounds(self) -> np.ndarray:
+        """int64[documents + 1]: each document's first token in the source, then the end of the shard."""
+        return self.offsets()[self.document_bounds()].astype(np.int64) + self.first_token
+
     def id_spans(self) -> Spans:
         bounds = np.append(0, self.documents()["id_end"].astype(np.int64))
         return Spans(self.ids(), bounds[:-1], bounds[1:])

@@ -28,18 +28,13 @@ class StreamsRequest(Record, frozen=True, kw_only=True):
     max_tier: int | None = None  # None for a source that is only evaluated
 
 
-def token_bounds(shard: Shard) -> np.ndarray:
-    """int64[documents + 1]: each document's first token in the source, then the end of the shard."""
-    return shard.offsets()[shard.document_bounds()].astype(np.int64) + shard.first_token
-
-
 def _kept(shard: Shard, keep: np.ndarray) -> tuple[Ranges, list[tuple[int, int]]]:
     """The runs of the documents that `keep` marks, and their tokens by input file."""
     count, first, size = np.count_nonzero(keep), shard.first_token, shard.counts["tokens"]
     if count in (0, len(keep)) and not shard.shared:  # all or nothing, which needs none of the shard's files
         whole = Ranges(np.array([first]), np.array([first + size])) if count and size else _NO_RUNS
         return whole, [(shard.first_input, size if count else 0)]
-    bounds = token_bounds(shard)
+    bounds = shard.token_bounds()
     return Ranges.where(keep, bounds), shard.sum_by_part(np.diff(bounds) * keep)
 
 

@@ -19,8 +19,6 @@ from stages.tiers.rules import Rules, require_documents
 from stages.tiers.settings import EXCLUDED, VALIDATION, Condition, Labels
 from stages.tokenize.readers.settings import ReadSettings
 
-__all__ = ["FilterTiers", "PoolsRequest", "TiersRequest"]
-
 
 class TiersRequest(Record, frozen=True, kw_only=True):
     validation_share: float = 0.0

@@ -276,3 +276,23 @@ def test_a_released_lock_keeps_its_misreading_and_a_plain_file_its_key(tmp_path)
     assert 'dtype = "uint32"' in cli(root, "prepare", "stream-uint32", "--update", status=2).err
     updated = cli(root, "prepare", "stream-llmc-header", "--update", "--json").json
     assert updated["sources"]["llmc-header"]["tokens"] == 200 and not updated["warnings"]
+
+
+def megatron_without_document_bounds(rows):
+    lengths = np.array(list(map(len, rows)), "<i4")
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 4, len(rows), 1)
+    index = header + lengths.tobytes() + (4 * (np.cumsum(lengths, dtype="<i8") - lengths)).tobytes() + bytes(8)
+    return {"a.bin": flat(rows, "<i4").tobytes(), "a.idx": index}
+
+
+@pytest.mark.parametrize(
+    ("rows", "files"),
+    [
+        ([[*range(20), 65_536]], npy(np.array([*range(20), 65_536]))),
+        ([LARGE[0] * 9], llmc([LARGE[0] * 9], dtype="<u4")),
+        (LARGE, megatron_without_document_bounds(LARGE)),
+    ],
+    ids=["the first id past uint16", "uint32 under the llm.c header of uint16", "megatron that closes no document"],
+)
+def test_raw_tokens_are_stored_as_written(tmp_path, rows, files):
+    assert stored(project(tmp_path, files)) == rows

@@ -7,8 +7,9 @@ from pipeline.executors.pools import Threads
 from stages.errors import InputError
 from stages.stage import Work
 from stages.tiers import corpus, spill
+from stages.tiers.draws import PoolsRequest
 from stages.tiers.settings import Labels
-from stages.tiers.stage import FilterTiers, PoolsRequest, TiersRequest
+from stages.tiers.stage import FilterTiers, TiersRequest
 from tests import oracle
 
 DOCUMENTS = st.lists(st.tuples(st.integers(0, 60).map("doc-{}".format), st.integers(1, 9)), min_size=8, max_size=40)

@@ -23,7 +23,6 @@ from pipeline.loader.sequence import UNSCORED
 from pipeline.project.lock import Lock
 from stages.errors import InputError
 from stages.streams.chunks.order_kernels import FIRST_ROW, MIX
-from stages.streams.stage import token_bounds
 
 _ROWS_SAMPLED = 4096  # at the start of each phase
 _ROWS_AT_ONCE = 1 << 16
@@ -143,7 +142,7 @@ class ChunkLookups(Lookups[ChunkArm]):
         """For each source, bool[documents]. It costs a microsecond for each row of the run."""
         arm = self.arm
         starts = [
-            np.concatenate([token_bounds(s)[:-1] for s in self.documents.of(name).shards]) for name in arm.sources
+            np.concatenate([s.token_bounds()[:-1] for s in self.documents.of(name).shards]) for name in arm.sources
         ]
         first_rows = [np.full(len(some), _NEVER) for some in starts]  # in which each document comes
         for first in range(0, arm.row_count, _ROWS_AT_ONCE):

@@ -47,10 +47,6 @@ class ChunkArm(FiniteArm[ChunkBatches]):
     def _held_out(self, source: str, rows: np.ndarray) -> RowContents:
         return self.reader.held_out(self.number_of(source), rows)
 
-    def _probe_rows(self, source: str) -> np.ndarray:
-        """A run may end before it reaches a given document, so a chunk arm has no probe."""
-        return np.empty(0, np.int64)
-
     def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch:
         # A model trained on `packed` has never predicted a sequence's first token, so no layout is scored on that.
         batch = plain_batch(self._held_out(source, rows), self.pad_id, unscored=OPENS | UNSUPERVISED | PADDING)

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 
 from pipeline.project.artifacts import ArmArtifacts
+from stages.store.pins import HEADER_BYTES
 from stages.store.views import Tiers, WindowIndex
 from stages.tiers.settings import VALIDATION
-
-_HEADER_BYTES = 128  # of every array
 
 
 def dropped_validation_warnings(artifacts: ArmArtifacts, source: str) -> Iterator[str]:
@@ -21,9 +20,9 @@ def dropped_validation_warnings(artifacts: ArmArtifacts, source: str) -> Iterato
         files = [stack.enter_context(path.open("rb")) for path in paths]
         tiers, bounds = (stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) for file in files)
         held = empty = 0
-        position = _HEADER_BYTES - 1
+        position = HEADER_BYTES - 1
         while (position := tiers.find(bytes([VALIDATION]), position + 1)) >= 0:
-            word = _HEADER_BYTES + 8 * (position - _HEADER_BYTES)
+            word = HEADER_BYTES + 8 * (position - HEADER_BYTES)
             held, empty = held + 1, empty + (bounds[word : word + 8] == bounds[word + 8 : word + 16])
     if empty:
         yield (

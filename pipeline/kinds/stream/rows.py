@@ -110,10 +110,6 @@ class StreamArm(BaseArm):
         ]
         return np.concatenate([np.empty(0, np.int64), *rows])
 
-    def _probe_rows(self, source: str) -> np.ndarray:
-        """Draws may never reach a given document, so a stream has no probe."""
-        return np.empty(0, np.int64)
-
     def evaluation_batch(self, source: str, rows: np.ndarray) -> Batch:
         batch = self._read(rows)
         return batch | {"attention_mask": np.ones_like(batch["targets"]), "source": self._entries_of(source, len(rows))}

@@ -6,11 +6,11 @@ from pipeline.project.graph.node import SourceNode
 from pipeline.project.inputs import Inputs
 from pipeline.recipe.schema import Source
 from stages.files.inputs import InputFile
+from stages.store.pins import HEADER_BYTES
 from stages.store.views import Tokens
 from stages.tokenize import raw
 from stages.tokenize.raw import signatures
 
-_NPY_HEADER_BYTES = 128
 _LARGEST_LIKELY_ID = 1 << 24
 
 
@@ -29,7 +29,7 @@ def _misread(tokens: Tokens, files: list[InputFile]) -> Iterator[str]:
     for entry in tokens.manifest.shards:
         if entry.key.endswith("-0"):
             with (tokens.shard_folder(entry.key) / "tokens.npy").open("rb", buffering=0) as copy:
-                copy.seek(_NPY_HEADER_BYTES)
+                copy.seek(HEADER_BYTES)
                 if not signatures.is_plain_uint16(copy.read(signatures.HEAD_BYTES)):
                     yield files[entry.input].name
 

@@ -158,7 +158,8 @@ class TiersNode(_FilterNode):
         return [] if self.settings.records_removals else inputs[self.source].exclude
 
     def request(self, inputs: Inputs, tokenizer: "TokenizerPin | None" = None) -> "TiersRequest":
-        from stages.tiers.stage import PoolsRequest, TiersRequest
+        from stages.tiers.draws import PoolsRequest
+        from stages.tiers.stage import TiersRequest
 
         source, pools = self.settings, self.settings.pools
         return TiersRequest(

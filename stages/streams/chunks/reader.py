@@ -27,7 +27,6 @@ from stages.streams.chunks.order import ChunkOrder
 from stages.streams.chunks.reader_kernels import ADDRESS, COUNT, OFFSET, PADDING, ROW, SHARD
 
 _MOST_HELD = 1 << 27  # bytes that one `_MappedFiles` may hold before it is dropped
-_LARGEST_COPY = 1 << 16  # `npy.load` maps a larger file
 _MAP_COST = 1 << 13  # what a map counts as, since Linux allows a process only some 65,000
 
 
@@ -50,7 +49,7 @@ class _MappedFiles:
     def add(self, shard: int, array: np.ndarray | None) -> None:
         if array is not None:
             self.arrays.append(array)
-            self.held += array.nbytes if _MAP_COST < array.nbytes <= _LARGEST_COPY else _MAP_COST
+            self.held += array.nbytes if _MAP_COST < array.nbytes <= npy.COPIED_BYTES else _MAP_COST
             self.table[shard, 1:] = len(array), array.itemsize
         self.table[shard, ADDRESS] = 0 if array is None else address_of(array)  # last, for other threads
 

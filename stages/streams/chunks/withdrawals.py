@@ -12,7 +12,6 @@ from stages.files.lfs import refuse_lfs_pointer
 from stages.stage import Executor
 from stages.store.shards import Shard, shards_of
 from stages.store.views import Tokens
-from stages.streams.stage import token_bounds
 from stages.tokenize.readers.parts import File
 from stages.tokenize.readers.settings import ReadSettings
 from stages.tokenize.readers.text.compression import Content
@@ -42,7 +41,7 @@ def _search(ids: Container[str], shards: Sequence[Shard]) -> list[tuple[str, int
     for shard in shards:
         own = [id.strip(_PADDING) for id in shard.id_spans().strings()]
         if listed := [document for document, id in enumerate(own) if id in ids]:
-            bounds = token_bounds(shard)
+            bounds = shard.token_bounds()
             found += [(own[number], int(bounds[number]), int(bounds[number + 1])) for number in listed]
     return found
 
