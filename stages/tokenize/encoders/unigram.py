@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from stages.native.jit import inline, kernel
+from stages.native.jit import inline, kernel, prefetch
 from stages.native.simd_floats import WIDTH, add, first, load, shift, spread, store, where_greater
 from stages.native.spans import Spans, read_only
 from stages.tokenize.encoders.trie import LONGEST, Trie
 
 BLOCK = uint64(2048)  # a block closes at this many characters, and a segment at this many bytes
 LOOKAHEAD = uint64(4 * LONGEST)  # bytes that surely hold the rest of a piece
+AHEAD = uint64(24)  # characters whose scores are on their way from memory
 RESCALE_AT = float32(100_000)
 NO_OFFER = float32(-np.inf)
 NO_TOKEN = -1
@@ -199,7 +200,9 @@ def _viterbi(trie: Trie, scratch: Scratch, position: Index, stop: Index, best: f
         if abs(best) > RESCALE_AT:
             near, far, best = add(near, spread(-best)), add(far, spread(-best)), float32(0)
         while position < stop and abs(best) <= RESCALE_AT:
+            prefetch(trie.scores, uint64(scratch.deepest[position + AHEAD]) * CELLS)
             row = uint64(scratch.deepest[position]) * CELLS
+            prefetch(trie.ids, row)  # for the trace
             new = add(spread(best), load(trie.scores, row))
             near_cells = where_greater(new, near, add(spread(uint32(row)), near_lanes), near_cells)
             near = where_greater(new, near, new, near)
