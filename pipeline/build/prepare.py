@@ -168,7 +168,7 @@ def prepare(
         with preparer.resources:
             register(project)
             tidy(project.store)
-            with preloading(update or not project.store.root.exists()):
+            with preloading(arms.values(), project.root, update or not project.store.root.exists()):
                 inputs = each(lambda name: find_inputs(project, arms[name], preparer.digests), arms)
             locks = each(lambda name: preparer.binding_lock(arms[name], inputs[name]), inputs)
             return list(each(lambda name: preparer.prepare(arms[name], inputs[name], locks[name]), locks).values())

@@ -1,6 +1,7 @@
 """A shard while it is in memory. Text, examples and raw tokens each fill one, batch by batch."""
 
 from collections import Counter
+from functools import cache
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +14,13 @@ from stages.tokenize.readers.records import Tally
 _ALWAYS_COUNTED = ("records", "documents", "characters", "sequences", "tokens")
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands a large block back to the system, whose fresh pages then cost a build a tenth of its time. Once it
+    has seen one of up to 32 MiB freed, it keeps blocks of that size for reuse."""
+    np.empty(31 << 20, np.uint8)
+
+
 class ShardContent:
     """For each batch call `add_documents` and then `add_sequences`. Once a part is read, call `end_part`.
 
@@ -20,6 +28,7 @@ class ShardContent:
     """
 
     def __init__(self, dtype: DTypeLike, *, masked: bool = False) -> None:
+        _keep_freed_memory()
         self.counts: Counter[str] = Counter()
         self.tallies: list[Tally] = []  # one for each part that has ended
         self.inputs: list[int] | None = None  # if files share the shard: for each part, its file's number among them

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from stages.tokenize.encoders.base import Encoder
 
 _loading = threading.Lock()
-_loaded: dict[tuple[TokenizerSpec, str], tuple["Encoder", str]] = {}
+_loaded: dict[tuple[TokenizerSpec, str], "Encoder"] = {}
 
 
 class TokenizerPin(Record, frozen=True, kw_only=True):
@@ -42,18 +43,28 @@ def hash_tokenizer(spec: TokenizerSpec) -> dict[str, str]:
     return {role: pin_file(path).sha256 for role, path in files_of(spec).items()}
 
 
-def _load(spec: TokenizerSpec, files: dict[str, str]) -> tuple["Encoder", str]:
-    """The encoder and its canary, once for each process."""
+def _encoder(spec: TokenizerSpec, files: dict[str, str]) -> "Encoder":
+    """Once for each process."""
     from stages.tokenize.encoders.load import load_encoder
 
-    key = (spec, repr(sorted(files.items())))
+    key = (replace(spec, locked_roles=None), repr(sorted(files.items())))
     with _loading:
         if key not in _loaded:
             encoder = load_encoder(spec)
             if hash_tokenizer(spec) != files:
                 raise InputError(f"The tokenizer {spec.path} changed while it was in use.\nRun the command again.")
-            _loaded[key] = encoder, encoder.canary()
+            _loaded[key] = encoder
         return _loaded[key]
+
+
+@cache
+def _canary(encoder: "Encoder") -> str:
+    return encoder.canary()
+
+
+def read_ahead(spec: TokenizerSpec) -> None:
+    """The part of `Tokenizer.open` that runs no kernel, and so never waits for the compiler."""
+    _encoder(spec, hash_tokenizer(spec))
 
 
 @dataclass(frozen=True)
@@ -64,18 +75,18 @@ class Tokenizer:
     @classmethod
     def open(cls, spec: TokenizerSpec) -> "Tokenizer":
         files = hash_tokenizer(spec)
-        return cls(spec, TokenizerPin.of(spec, files, _load(spec, files)[1]))
+        return cls(spec, TokenizerPin.of(spec, files, _canary(_encoder(spec, files))))
 
     def can_load(self) -> bool:
         """False if its engine is a library that is not installed, or that gives another canary."""
         try:
-            return _load(self.spec, self.pin.files)[1] == self.pin.canary
+            return _canary(_encoder(self.spec, self.pin.files)) == self.pin.canary
         except InputError:
             return False
 
     def encoder(self) -> "Encoder":
-        encoder, canary = _load(self.spec, self.pin.files)
-        if canary != self.pin.canary:
+        encoder = _encoder(self.spec, self.pin.files)
+        if _canary(encoder) != self.pin.canary:
             raise MismatchError(
                 "A worker's tokenizer library gives other ids for the canary text than the build began with.\n"
                 "Install the same versions of sentencepiece and tokenizers on every machine."

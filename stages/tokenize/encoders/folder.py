@@ -1,9 +1,10 @@
 """What a tokenizer's folder and the recipe add to its main file: more templates, and more tokens. Light to import.
 
-Telling whether tokens are missing skims tokenizer.json once for each process, at about a millisecond a megabyte.
+It skims tokenizer.json once for each process, at about a millisecond a megabyte.
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import msgspec
 
 from stages.errors import InputError
 from stages.store.pins import stamp_of
+from stages.tokenize.encoders.bpe.rules import NotCoveredError, rules_of
 from stages.tokenize.encoders.settings import TokenizerSpec, tokenizer_files
 
 TEMPLATE_FOLDER = "additional_chat_templates"
@@ -20,7 +22,14 @@ RECIPE_TEMPLATE = "recipe_template"
 MORE_TOKENS = "added_tokens"  # the role of the config once more, if it has tokens that tokenizer.json lacks
 
 
+class _Model(msgspec.Struct):
+    type: str = "BPE"
+
+
 class _Definition(msgspec.Struct):
+    model: _Model | None = None
+    normalizer: Any = None
+    pre_tokenizer: Any = None
     added_tokens: list[dict[str, Any]] | None = None
     post_processor: Any = None
 
@@ -63,6 +72,15 @@ def config_has_template(files: dict[str, Path]) -> bool:
 def special_tokens(files: dict[str, Path]) -> list[str]:
     tokens = _definition(files).added_tokens if "tokenizer" in files else None
     return [token["content"] for token in tokens or () if token.get("special")]
+
+
+def depends_on_unicode(files: dict[str, Path]) -> bool:
+    """Whether it is a BPE for which the versions of `tokenizers` disagree on some characters."""
+    found = _definition(files) if "tokenizer" in files else _Definition()
+    with suppress(NotCoveredError, LookupError, TypeError, AttributeError):
+        if found.model and found.model.type == "BPE":
+            return rules_of(found.normalizer, found.pre_tokenizer).depends_on_unicode
+    return False
 
 
 def late_files(files: dict[str, Path]) -> dict[str, Path]:

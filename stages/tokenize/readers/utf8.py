@@ -6,6 +6,7 @@ from stages.native.jit import inline, kernel
 from stages.native.spans import Spans, read_only
 
 SPACE = 32
+STRETCH = 512  # bytes that are passed over together if all are ASCII
 
 
 def is_valid(data: np.ndarray) -> bool:
@@ -23,13 +24,24 @@ def _fault(third: int, second: int, first: int, byte: int) -> bool:
     return (must_continue ^ continues) | never | overlong | no_character
 
 
+@inline
+def _has_high_bit(data: np.ndarray) -> bool:
+    bits = np.uint8(0)
+    for i in range(len(data)):
+        bits = np.uint8(bits | data[i])
+    return bool(bits >= 0x80)
+
+
 @kernel
 def _is_valid(data: np.ndarray) -> bool:
     size = len(data)
     fault = False
-    second, first, byte = data[1:], data[2:], data[3:]
-    for i in range(size - 3):
-        fault |= _fault(data[i], second[i], first[i], byte[i])
+    for start in range(0, size - 3, STRETCH):
+        third = data[start : start + STRETCH + 3]
+        if _has_high_bit(third):
+            second, first, byte = third[1:], third[2:], third[3:]
+            for i in range(len(byte)):
+                fault |= _fault(third[i], second[i], first[i], byte[i])
     for i in (0, 1, 2, size):  # the ends, as if NULs stood around the data
         fault |= _fault(_at(data, i - 3), _at(data, i - 2), _at(data, i - 1), _at(data, i))
     return not fault

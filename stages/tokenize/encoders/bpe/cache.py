@@ -17,6 +17,7 @@ from stages.native.pointers import Pointer, copy, fetch, int64, read, subroutine
 BUCKET_BITS, INDEX_BITS, LOG_BYTES = 19, 18, 8 << 20
 ENTRY, BUCKET = 4, 16  # in uint64
 OVERFLOWS = 1 << 15
+AHEAD = 32  # phrases whose buckets are on their way from memory
 KEY_BYTES, ID_BYTES, LOGGED_BYTES = 15, 16, 96
 PHRASE, WORD = uint64(0), uint64(1 << 60)
 COUNT_SHIFT, WITHOUT_COUNT = uint64(61), uint64((1 << 61) - 1)
@@ -102,16 +103,16 @@ def _is_cached(text: Pointer, at: int, size: int) -> bool:
 
 @subroutine
 def fetch_phrases(cache: Cache, text: Pointer, cuts: Pointer, count: int, keys: Pointer) -> None:
-    """Start loading what the cache has for each `text[cuts[k]:cuts[k + 1]]`, and fill row `k` of `keys`."""
+    """Fill row `k` of `keys` for `text[cuts[k]:cuts[k + 1]]`, and start loading what the first ones will need."""
     for index in range(count):
         start, size = int64(cuts[index]), int64(cuts[index + 1] - cuts[index])
         if size > KEY_BYTES:
             fetch(cache.latest, _hash(text, start, size, PHRASE)[0])
             size = KEY_BYTES + 1
         low, high = _key(text, start, size)
-        bucket = _bucket(low, high)
-        fetch(cache.entries, bucket)
-        keys[3 * index], keys[3 * index + 1], keys[3 * index + 2] = low, high, bucket
+        keys[3 * index], keys[3 * index + 1], keys[3 * index + 2] = low, high, _bucket(low, high)
+        if index < AHEAD:
+            fetch(cache.entries, int64(keys[3 * index + 2]))
 
 
 @subroutine
@@ -120,6 +121,7 @@ def recall_phrases(
 ) -> tuple[int, int]:
     """Write the ids of phrases from `index` on, up to one that the table lacks. Gives its index and the ids' end."""
     while index < count:
+        fetch(entries, int64(keys[3 * (index + AHEAD) + 2]))
         low, high, bucket = keys[3 * index], keys[3 * index + 1], int64(keys[3 * index + 2])
         if not _holds(entries, bucket, low, high) and not _bring_forward(entries, bucket, low, high):
             break

@@ -4,8 +4,8 @@ Every covered split ends a word before a space that follows no white space. With
 letters, unless an apostrophe follows, and at both ends of a run of digits, unless white space precedes. The last space
 of an indent goes with what follows it, unless that is a digit. Vector instructions find these *cuts*, and `gaps` adds
 those in Chinese and Japanese. The *phrase* between two is looked up whole. Only a miss runs the tokenizer's own rules,
-which also tell whether the cut after it holds: an added token might span it, for one. Text goes in blocks, so that all
-of a block's look-ups wait for memory together.
+which also tell whether the cut after it holds: an added token might span it, for one. Text goes in blocks, so that
+many look-ups wait for memory together.
 """
 
 import numpy as np

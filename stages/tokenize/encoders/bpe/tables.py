@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stages.tokenize.encoders.bpe.cache import Cache
+from stages.tokenize.encoders.bpe.cache import AHEAD, Cache
 from stages.tokenize.encoders.bpe.definitions import Model
 from stages.tokenize.encoders.bpe.gaps import Gaps, find_gaps
 from stages.tokenize.encoders.bpe.merges import (
@@ -27,7 +27,7 @@ from stages.tokenize.encoders.bpe.rules import GPT2, META_SPACE, NEVER, WHOLE, R
 from stages.tokenize.encoders.bpe.splits import character_classes
 from stages.tokenize.encoders.json_definition import byte_alphabet
 
-BLOCK = 1024  # bytes of text that are cut into phrases at once
+BLOCK = 2048  # bytes of text that are cut into phrases at once
 STRIPS_LEFT, STRIPS_RIGHT = 1, 2
 PADDING = 64  # what vector loads and stores may touch beyond the end of a buffer
 
@@ -56,14 +56,14 @@ class Scratch(NamedTuple):
     characters: np.ndarray  # int64[0x10000]: the ids of a character alone, as `exact` packs them; 0 until it is met
     block: np.ndarray  # uint8[BLOCK + PADDING]
     cuts: np.ndarray  # int32[BLOCK + PADDING]
-    keys: np.ndarray  # uint64[BLOCK, 3]: each phrase's key and line in the cache
+    keys: np.ndarray  # uint64[BLOCK + AHEAD, 3]: each phrase's key and bucket in the cache
     normalized: np.ndarray  # uint8: room for the longest text, normalized
     spare: np.ndarray  # and the same again
 
     @classmethod
     def new(cls) -> "Scratch":
         block, cuts = np.zeros(BLOCK + PADDING, np.uint8), np.empty(BLOCK + PADDING, np.int32)
-        keys = np.empty((BLOCK, 3), np.uint64)
+        keys = np.zeros((BLOCK + AHEAD, 3), np.uint64)
         return cls(
             Cache.new(),
             Workspace.new(),
