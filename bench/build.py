@@ -85,7 +85,7 @@ def main(bench: Bench) -> None:
         plain, *peers = runs
         _check_outputs(project_of(bench, text), ours, plain, peers)
         goal("times as fast as the plain build, whose tokens and maps are the same", ours.rate / plain.rate, at_least=4)
-        goal("times as fast as the fastest peer", ours.rate / max(peer.rate for peer in peers), at_least=4)
+        goal("times as fast as the fastest peer", ours.rate / max(peer.rate for peer in peers), at_least=6)
         note("The peers only tokenize. With `tokenizers` they get a converted model, and nearly the same ids.")
         if bench.peer_share < 1:
             note("datatrove ran on less text. Rates are compared, so its start-up weighs more than it would on all.")

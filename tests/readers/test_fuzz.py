@@ -126,6 +126,14 @@ def test_a_small_json_file_needs_no_kernel(write, monkeypatch, content):
     assert read(path) == expected
 
 
+def test_utf8_validation_sees_across_the_stretches_that_it_passes_over():
+    for lead in range(utf8.STRETCH - 5, utf8.STRETCH + 5):
+        for piece in (b"\xf0\x9f\x99\x82", b"\xf0\x9f\x99", b"\xe4", b"\x80"):
+            for tail in (0, 1, 2 * utf8.STRETCH):
+                data = np.frombuffer(b"a" * lead + piece + b"a" * tail, np.uint8)
+                assert utf8.is_valid(data) == (len(piece) == 4), (lead, piece, tail)
+
+
 def test_utf8_validation_equals_python():
     edges = b"\x00\x7f\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xdf\xe0\xed\xef\xf0\xf4\xf5"
     for size in range(5):
