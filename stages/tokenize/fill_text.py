@@ -18,22 +18,28 @@ _JOINED_BYTES = BATCH_BYTES // 2
 
 
 def fill_with_text(content: ShardContent, parts: Iterable[Part | WholeText], encoder: Encoder, unit: Unit) -> None:
-    """The records of small parts are joined into one batch, since a batch has a fixed cost of many kernel calls."""
+    """Small batches are joined into one, since a batch has a fixed cost of many kernel calls."""
     held: list[Records] = []
     part_numbers: list[int] = []  # for each of `held`
     size = 0
+
+    def add_held() -> None:
+        nonlocal held, part_numbers, size
+        if held:
+            _add(content, held, part_numbers, encoder, unit)
+        held, part_numbers, size = [], [], 0
+
     for number, part in enumerate(parts):
         tally = Tally()
         for records in part.read(tally) if isinstance(part, WholeText) else read(part, tally):
-            if held and size + len(records.texts.data) > _JOINED_BYTES:
-                _add(content, held, part_numbers, encoder, unit)
-                held, part_numbers, size = [], [], 0
+            if len(records.texts.data) >= _JOINED_BYTES:  # so that it is not copied
+                add_held()
             held.append(records)
             part_numbers.append(number)
-            size += len(records.texts.data)
+            if (size := size + len(records.texts.data)) >= _JOINED_BYTES:
+                add_held()
         content.end_part(tally)
-    if held:
-        _add(content, held, part_numbers, encoder, unit)
+    add_held()
 
 
 def _add(content: ShardContent, held: list[Records], part_numbers: list[int], encoder: Encoder, unit: Unit) -> None:

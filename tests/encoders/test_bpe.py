@@ -204,7 +204,7 @@ def test_a_sentence_piece_model_gives_the_librarys_ids(tmp_path, dummy_prefix, a
 UNSPACED = [
     *"中文字国语龍㐀豈かがカー" * 2,
     *"\uf900\u4dc0\u3099\u3005\u3007\u3000\u2000，。’▁𠀀é\u0301\u0338=aAB1' \n\x1c",
-    *("'s", "<t>", "  "),
+    *("'s", "<t>", "  ", "12", "\u3000\n"),
 ]
 
 

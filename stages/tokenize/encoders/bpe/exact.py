@@ -19,7 +19,7 @@ from stages.tokenize.encoders.bpe.merges import (
 )
 from stages.tokenize.encoders.bpe.nfc import normalize
 from stages.tokenize.encoders.bpe.rules import ALWAYS, FIRST
-from stages.tokenize.encoders.bpe.splits import WHITE, skip, word_end
+from stages.tokenize.encoders.bpe.splits import LF, WHITE, skip, word_end
 from stages.tokenize.encoders.bpe.tables import STRIPS_LEFT, STRIPS_RIGHT, Scratch, Tables
 
 START = int64(1)  # of the normalized text in its buffer, which leaves room for a prefix space
@@ -34,8 +34,9 @@ def encode_exactly(
     Gives the ids' end, and whether they are *settled*: the same whatever phrase follows.
     """
     rules, text = tables.rules, scratch.normalized
-    # No cut but that of an indent follows ASCII white space, and that one holds.
-    settled = data[end - 1] < 0x80 or not tables.classes[decode(data, before(data, end))[0]] & WHITE
+    # `phrases` knows only the white space of ASCII. Any other spoils a cut after it, or after the LF that follows it.
+    last = end - (data[end - 1] == LF and end - at > 1)
+    settled = data[last - 1] < 0x80 or not tables.classes[decode(data, before(data, last))[0]] & WHITE
     fresh = first  # at the start of the text or just after an added token
     while at < end:
         raw_token, stop, resume, reaches_end = _find_added(tables, RAW_ADDED, data, at, end)

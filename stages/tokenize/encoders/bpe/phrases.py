@@ -1,11 +1,15 @@
 """The fast path of the BPE kernel, which serves nearly all of a text in English or Chinese.
 
-Every covered split ends a word before a space that follows no white space. Within ASCII it also ends one after a run of
-letters, unless an apostrophe follows, and at both ends of a run of digits, unless white space precedes. The last space
-of an indent goes with what follows it, unless that is a digit. Vector instructions find these *cuts*, and `gaps` adds
-those in Chinese and Japanese. The *phrase* between two is looked up whole. Only a miss runs the tokenizer's own rules,
-which also tell whether the cut after it holds: an added token might span it, for one. Text goes in blocks, so that
-many look-ups wait for memory together.
+Vector instructions find *cuts*, where every covered split ends a word:
+
+- before a space that follows no white space, and before the last space of an indent, unless a digit follows;
+- within ASCII, after a run of letters, unless an apostrophe follows;
+- at both ends of a run of digits, unless white space precedes, and between digits that the tokenizer keeps apart;
+- before a letter or digit that starts a line, if the line before ends in no white space.
+
+`gaps` adds those in Chinese and Japanese. The *phrase* between two cuts is looked up whole. Only a miss runs the
+tokenizer's own rules, which also tell whether the cut after it holds: an added token might span it, for one. Text goes
+in blocks, so that many look-ups wait for memory together.
 """
 
 import numpy as np
@@ -29,7 +33,7 @@ from stages.tokenize.encoders.bpe.exact import encode_exactly
 from stages.tokenize.encoders.bpe.gaps import FIRST_WIDE_LEAD, LAST_WIDE_LEAD, is_wide_cut
 from stages.tokenize.encoders.bpe.merges import NONE, put
 from stages.tokenize.encoders.bpe.nfc import GROWTH
-from stages.tokenize.encoders.bpe.splits import APOSTROPHE
+from stages.tokenize.encoders.bpe.splits import APOSTROPHE, LF
 from stages.tokenize.encoders.bpe.tables import BLOCK, PADDING, Scratch, Tables
 
 ONE, TOP = uint64(1), uint64(63)
@@ -112,8 +116,9 @@ def _cut_block(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: in
     copy(block, 0, data, at, copied)
     short_cuts = ~uint64(0) if tables.has_short_cuts else uint64(0)
     indents = ~uint64(0) if tables.cuts_indents else uint64(0)
+    between_digits = ~uint64(0) if tables.cuts_digits else uint64(0)
     count = 0
-    letters = digits = visible = plain = wide = uint64(0)  # of the 64 bytes before
+    letters = digits = visible = plain = wide = line_ends = uint64(0)  # of the 64 bytes before
     cuts[0] = block[copied] = 0
     for start in range(0, size, 64):
         after_letter, letters = _shifted(letters, between(block, start, 0x41, 0x5A) | between(block, start, 0x61, 0x7A))
@@ -124,6 +129,9 @@ def _cut_block(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: in
         found |= (after_digit ^ digits) & plain & after_plain & after_visible
         ends_indent = between(block, start + 1, SPACE + 1, 0x7F) & ~between(block, start + 1, 0x30, 0x39) & indents
         found = found & short_cuts | (after_visible | ends_indent) & between(block, start, SPACE, SPACE)
+        after_line_end, line_ends = _shifted(line_ends, between(block, start, LF, LF) & after_visible)
+        found |= after_line_end & (letters | digits) & indents
+        found |= after_digit & digits & between_digits
         inside = (ONE << uint64(size - start)) - ONE if size - start < 64 else ~uint64(0)
         found &= inside & ~uint64(start == 0)
         beside_wide, wide = wide >> uint64(61), between(block, start, FIRST_WIDE_LEAD, LAST_WIDE_LEAD)

@@ -29,6 +29,7 @@ from stages.tokenize.encoders.json_definition import byte_alphabet
 
 BLOCK = 2048  # bytes of text that are cut into phrases at once
 STRIPS_LEFT, STRIPS_RIGHT = 1, 2
+DIGITS = slice(ord("0"), ord("9") + 1)
 PADDING = 64  # what vector loads and stores may touch beyond the end of a buffer
 
 
@@ -44,7 +45,8 @@ class Tables(NamedTuple):
     sticky: np.ndarray  # bool[256]: whether a token may span a cut after this byte
     is_cut: np.ndarray  # bool[256, 256]: whether there is a cut between two bytes
     has_short_cuts: bool  # besides those before a space
-    cuts_indents: bool
+    cuts_indents: bool  # and the starts of lines
+    cuts_digits: bool  # apart from each other
     has_prefix: bool  # whether the start of a text differs from what follows a cut
     ignore_merges: bool
     lacks_bytes: bool
@@ -109,6 +111,7 @@ def build_tables(model: Model, dtype: np.dtype, unicode: Unicode) -> Tables:
         is_cut=is_cut,
         has_short_cuts=bool(short_cuts.any()),
         cuts_indents=not (rules.meta_space or strips.any() or starts_added[:, list(b" \t\n\r")].any()),
+        cuts_digits=not merges.crossed[DIGITS, DIGITS].any() if rules.meta_space else rules.digits == 1,
         has_prefix=rules.prepends or rules.prefix != NEVER,
         ignore_merges=model.ignore_merges,
         lacks_bytes=bool((merges.byte_ids[:0xF5] == NONE).any()),
