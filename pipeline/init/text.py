@@ -21,7 +21,10 @@ from pipeline.init.user_globs import by_name, ending_of, files_below, folder_as_
 from pipeline.observer import Observer
 from pipeline.recipe.globs import expand, split_prefix
 from stages.errors import InputError
+from stages.tokenize.readers.parts import File
 from stages.tokenize.readers.settings import ReadSettings, resolve
+from stages.tokenize.readers.text.compression import Content
+from stages.tokenize.readers.text.decoding import peek
 
 CONTEXT = 2048
 _FEWEST_ROWS = 16  # the default context shrinks until each source fills so many
@@ -68,8 +71,11 @@ def _ending(path: Path) -> str:
 
 
 def _head(path: Path) -> bytes:
-    with path.open("rb") as stream:
-        return stream.read(_HEAD_BYTES)
+    """Decompressed, so that a file such as `tar.1.gz` counts as the text that it holds."""
+    try:
+        return peek(Content(File(path, str(path), ReadSettings())))[0][:_HEAD_BYTES]
+    except InputError:  # a damaged archive is left out, as binary
+        return b"\0"
 
 
 def _survey(paths: Sequence[Path]) -> _Survey:

@@ -1,3 +1,4 @@
+import gzip
 import random
 from pathlib import Path
 
@@ -49,6 +50,16 @@ def test_code_and_records_become_one_chunk_arm_of_whole_documents(code):
     assert documents("code") == sorted(code.values())
     assert documents("text") == sorted(record["text"] for record in records)
     assert pipeline.open_arm("small-text", PROJECT).batches(4)[0]["input_ids"].shape == (4, 64)
+
+
+def test_compressed_text_with_any_ending_is_read_as_whole_files(code):
+    Path("pages").mkdir()
+    for number, text in enumerate(code.values()):
+        Path(f"pages/{number}.{1 + number % 2}.gz").write_bytes(gzip.compress(text.encode()))
+    Path("pages/cut.bin.gz").write_bytes(gzip.compress(b"words" * 99)[:20])
+    assert "1 *.bin.gz" in init("--text", "pages", "--context", 16, *READY).err
+    prepare_all()
+    assert documents("text") == sorted(code.values())
 
 
 def test_the_default_context_shrinks_to_the_data(code):
