@@ -39,9 +39,7 @@ def test_ctrl_c_ends_a_local_cluster(network, wide, clean, gate):
 
 
 def test_a_mismatch_in_a_worker_keeps_its_exit_status_and_ends_a_local_cluster(network, wide):
-    other_canary = (
-        "from stages.tokenize import tokenizer as t; load = t._load; t._load = lambda *a: (load(*a)[0], 'other')"
-    )
+    other_canary = "from stages.tokenize import tokenizer; tokenizer._canary = lambda encoder: 'other'"
     command = [sys.executable, "-c", f"{other_canary}; from pipeline import cli; cli.main()", *LOCAL[len(PIPELINE) :]]
     with network.run(command, wide, {}) as job:
         assert json.loads(job.finish(1).out)["error"].startswith("A worker's tokenizer library gives other ids")

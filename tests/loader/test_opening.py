@@ -61,7 +61,7 @@ def test_an_unprepared_arm_says_what_to_run(project):
     ],
 )
 def test_an_index_that_is_overwritten_under_the_loader_is_not_followed(copy, monkeypatch, name, damage, layout):
-    monkeypatch.setattr("stages.store.npy._COPY_BYTES", 0)  # so that small files are mapped too
+    monkeypatch.setattr("stages.store.npy.COPIED_BYTES", 0)  # so that small files are mapped too
     arm = pipeline.open_arm("fresh", copy)
     batches = arm.batches(8, layout)
     arm.window(0, 0)

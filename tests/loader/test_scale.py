@@ -36,7 +36,7 @@ from pipeline.cli import run
 from stages.store import npy
 
 assert run(["prepare", "many", "--json"]) == 0
-npy._COPY_BYTES = 0  # as if each shard were large enough to be mapped
+npy.COPIED_BYTES = 0  # as if each shard were large enough to be mapped
 arm = pipeline.open_arm("many")
 encoder = arm.locked.encoder()
 texts = [encoder.decode(row[row >= 0]) for batch in arm.batches(256) for row in batch["targets"]]
@@ -54,7 +54,7 @@ def test_more_files_than_descriptors(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_shards_are_mapped_on_demand_and_without_read_ahead(built, tmp_path, monkeypatch):
     root = shutil.copytree(built, tmp_path / "copy")
-    monkeypatch.setattr(npy, "_COPY_BYTES", 0)
+    monkeypatch.setattr(npy, "COPIED_BYTES", 0)
 
     def flags():
         pattern = re.escape(str(root)) + r"/\S+/tokens\.npy\n.*?VmFlags:(.*?)\n"
