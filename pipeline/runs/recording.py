@@ -7,27 +7,24 @@ import re
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
 
+from pipeline.recipe.schema import Count, Positive
 from stages.errors import InputError
 
 FORMAT = 1
 TRAIL_DIGITS = 8
 EMBEDDED = b"pipeline receipt\n"  # opens a recording that is stored as a tensor of bytes in a `.ckpt` file
 
-_Count = Annotated[int, msgspec.Meta(ge=0)]
-_Size = Annotated[int, msgspec.Meta(ge=1)]
-
 
 class Span(msgspec.Struct, frozen=True, kw_only=True):
     """From step `start` on, the run reads `arm.batches(batch_size, layout)[first:]`."""
 
-    start: _Count
-    batch_size: _Size
+    start: Count
+    batch_size: Positive
     layout: str
-    first: _Count
+    first: Count
 
     def batch_number(self, step: int) -> int:
         """Which of those batches a step of the run reads."""
@@ -37,7 +34,7 @@ class Span(msgspec.Struct, frozen=True, kw_only=True):
 class Share(msgspec.Struct, frozen=True, kw_only=True):
     """One rank's rows in one leg."""
 
-    steps: _Count
+    steps: Count
     receipt: str
     trail: str  # the first `TRAIL_DIGITS` of the receipt after each step, to tell at which step a run went wrong
 
@@ -45,9 +42,9 @@ class Share(msgspec.Struct, frozen=True, kw_only=True):
 class Leg(msgspec.Struct, frozen=True, kw_only=True):
     """A stretch of a run at one world size, from step `start` on."""
 
-    start: _Count
-    world_size: _Size
-    shares: dict[_Count, Share]  # by rank
+    start: Count
+    world_size: Positive
+    shares: dict[Count, Share]  # by rank
 
     @property
     def end(self) -> int:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stages.native.pointers import Pointer, copy, fetch, int64, read, subroutine, uint64, write
+from stages.tokenize.encoders.bpe.gaps import FIRST_WIDE_LEAD, LAST_WIDE_LEAD
 
 BUCKET_BITS, INDEX_BITS, LOG_BYTES = 19, 18, 8 << 20
 ENTRY, BUCKET = 4, 16  # in uint64
@@ -98,7 +99,7 @@ def _mask(size: int) -> int:
 @subroutine
 def _is_cached(text: Pointer, at: int, size: int) -> bool:
     """Not a long run of Han or kana, which seldom comes again."""
-    return size <= KEY_BYTES or (size <= LOGGED_BYTES and not 0xE3 <= text[at + size - 3] <= 0xE9)
+    return size <= KEY_BYTES or (size <= LOGGED_BYTES and not FIRST_WIDE_LEAD <= text[at + size - 3] <= LAST_WIDE_LEAD)
 
 
 @subroutine
