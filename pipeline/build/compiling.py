@@ -43,10 +43,10 @@ def _compile_bpe_tables() -> None:
 
 
 def _compile_pieces() -> None:
-    from stages.documents.pieces_kernel import find_meta_spaces, find_pieces
+    from stages.documents.pieces_kernel import find_all, find_pieces
 
     texts = Spans.of(["a"])
-    find_meta_spaces(texts.data.copy())
+    find_all(texts.data, b"a")
     find_pieces(texts.data, texts.starts, texts.ends, np.arange(2), False, False)
 
 

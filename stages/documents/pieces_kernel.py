@@ -5,6 +5,7 @@ from numba import types
 
 from stages.native.jit import inline, inlined_subroutine, kernel
 from stages.native.pointers import between, copy, count_bits
+from stages.native.spans import read_only
 
 u64 = np.uint64
 _memchr = types.ExternalFunction("memchr", types.uintp(types.uintp, types.intc, types.uintp))
@@ -126,15 +127,26 @@ def copy_pieces(
     return pieces
 
 
+def find_all(data: np.ndarray, needle: bytes) -> np.ndarray:
+    """Return where `needle` starts in `data`, as int64. This is quick if the needle's first byte is rare."""
+    positions = np.empty(1024, np.int64)
+    while (count := list_matches(read_only(data), np.frombuffer(needle, np.uint8), positions)) > len(positions):
+        positions = np.empty(count, np.int64)
+    return positions[:count]
+
+
 @kernel
-def find_meta_spaces(data: np.ndarray) -> np.ndarray:
-    """Where U+2581 starts. Its first byte is rare even in Chinese text, so memchr skips nearly everything."""
-    positions = [0][:0]  # an empty list that numba can type
-    address, at = u64(data.ctypes.data), 0
+def list_matches(data: np.ndarray, needle: np.ndarray, positions: np.ndarray) -> int:
+    """Count the matches, and write as many of their positions as fit."""
+    address, at, count = u64(data.ctypes.data), np.int64(0), 0
     while True:
-        found = _memchr(address + u64(at), 0xE2, u64(len(data) - at))
+        found = _memchr(address + u64(at), needle[0], u64(len(data) - at))
         if not found:
-            return np.array(positions, np.int64)
-        at = np.int64(found - address) + 1  # type: ignore[assignment]
-        if data[at] == 0x96 and data[at + 1] == 0x81:
-            positions.append(at - 1)
+            return count
+        at, matched = np.int64(found - address) + 1, 1
+        while matched < len(needle) and at + matched <= len(data) and data[at + matched - 1] == needle[matched]:
+            matched += 1
+        if matched == len(needle):
+            if count < len(positions):
+                positions[count] = at - 1
+            count += 1

@@ -71,9 +71,9 @@ class Documents:
 
     def without_meta_spaces(self) -> tuple[Spans, np.ndarray]:
         """Return `pieces` and `bounds` less each piece that holds U+2581, which SentencePiece decodes as a space."""
-        from stages.documents.pieces_kernel import find_meta_spaces
+        from stages.documents.pieces_kernel import find_all
 
-        positions = find_meta_spaces(self.pieces.data)
+        positions = find_all(self.pieces.data, "\u2581".encode())
         if not len(positions):
             return self.pieces, self.bounds
         keep = np.ones(len(self.pieces), bool)
@@ -196,8 +196,9 @@ def to_documents(records: Records, unit: Unit) -> Documents:
     examples = records.examples and [records.examples[row] for row in rows]
     if examples:
         digests, default_ids = _example_digests(examples, digests)
-    given_ids = _views(records.ids.select(rows))
-    ids = [given.tobytes() or default.hex().encode() for given, default in zip(given_ids, default_ids, strict=True)]
+    data, given = records.ids.data.tobytes(), records.ids.select(rows)
+    places = zip(given.starts.tolist(), given.ends.tolist(), default_ids, strict=True)
+    ids = [data[start:end] or default.hex().encode() for start, end, default in places]
     return Documents(records.numbers[rows], pieces, bounds, characters[rows], digest_words(digests), ids, examples)
 
 

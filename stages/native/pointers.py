@@ -96,6 +96,27 @@ def copy(typing_context: Any, target: Any, to: Any, source: Any, start: Any, siz
 
 
 @intrinsic
+def claim(typing_context: Any, counter: Any, amount: Any = None) -> Any:
+    """Add to the int64 `counter[0]` in one step, which no other thread can split, and return its value before that."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = locate(context, builder, counter, arguments[0], _INT64(0), _INT64)
+        return builder.atomic_rmw("add", place, arguments[1], "monotonic")
+
+    return types.int64(counter, types.int64), generate
+
+
+@intrinsic
+def publish(typing_context: Any, words: Any, index: Any, value: Any = None) -> Any:
+    """Set the uint32 `words[index]`. A thread that follows the new value also finds all that was written before it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store_atomic(arguments[2], locate(context, builder, words, *arguments[:2], _INT32), "release", 4)
+
+    return types.void(words, types.int64, types.uint32), generate
+
+
+@intrinsic
 def prefetch(typing_context: Any, pointer: Any, index: Any = None) -> Any:
     """Start loading `pointer[index]` into the processor's cache. An index out of bounds does no harm."""
 
@@ -110,21 +131,37 @@ def prefetch(typing_context: Any, pointer: Any, index: Any = None) -> Any:
     return types.void(pointer, types.int64), generate
 
 
+def _spread(builder: Any, vector: Any, value: Any) -> Any:
+    """Generate a vector that has `value` in every lane."""
+    first, everywhere = builder.insert_element(vector(None), value, _INT32(0)), ir.VectorType(_INT32, vector.count)
+    return builder.shuffle_vector(first, vector(None), everywhere(None))
+
+
 @intrinsic
 def between(typing_context: Any, text: Any, start: Any, low: Any, high: Any = None) -> Any:
     """Test 64 bytes at once. Bit `k` of the result says whether `low <= text[start + k] <= high`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, zero = ir.VectorType(_BYTE, 64), _INT32(0)
-        everywhere = ir.Constant(ir.VectorType(_INT32, 64), None)
-        least, span = (
-            builder.shuffle_vector(builder.insert_element(vector(None), byte, zero), vector(None), everywhere)
-            for byte in (arguments[2], builder.sub(arguments[3], arguments[2]))
-        )
+        vector = ir.VectorType(_BYTE, 64)
+        least, span = (_spread(builder, vector, byte) for byte in (arguments[2], builder.sub(arguments[3], arguments[2])))
         lanes = builder.load(locate(context, builder, text, arguments[0], arguments[1], vector), align=1)
         return builder.bitcast(builder.icmp_unsigned("<=", builder.sub(lanes, least), span), _INT64)
 
     return types.uint64(text, types.int64, types.uint8, types.uint8), generate
+
+
+@intrinsic
+def tagged(typing_context: Any, words: Any, start: Any, shift: Any, tag: Any = None) -> Any:
+    """Test eight uint32 at once. Bit `k` of the result says whether `words[start + k] >> shift == tag`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(_INT32, 8)
+        shifts, tags = (_spread(builder, vector, number) for number in arguments[2:])
+        lanes = builder.load(locate(context, builder, words, arguments[0], arguments[1], vector), align=4)
+        equal = builder.icmp_unsigned("==", builder.lshr(lanes, shifts), tags)
+        return builder.zext(builder.bitcast(equal, _BYTE), _INT64)
+
+    return types.uint64(words, types.int64, types.uint32, types.uint32), generate
 
 
 @intrinsic

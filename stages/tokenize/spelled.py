@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from itertools import groupby
+from os.path import commonprefix
 
 import numpy as np
 
@@ -20,21 +22,24 @@ class _Finder:
     def __init__(self, tokens: Collection[str]) -> None:
         spellings = [token.encode() for token in tokens]
         self.pattern = re.compile(any_of(tokens).pattern.encode())
-        self._first_bytes = {spelling[0] for spelling in spellings}
+        # For each byte that a token starts with, all that those tokens have in common.
+        self._openings = [commonprefix(list(alike)) for _, alike in groupby(sorted(spellings), lambda one: one[0])]
         shortest = min(map(len, spellings), default=1)
         self._may_stand = np.zeros((shortest, 256), bool)  # by place in a token, and byte
         for spelling in spellings:
             self._may_stand[np.arange(shortest), list(spelling[:shortest])] = True
 
     def candidates(self, texts: Spans) -> list[int]:
-        if not len(texts) or not self._first_bytes:
+        from stages.documents.pieces_kernel import find_all
+
+        if not len(texts) or not self._openings:
             return []
         low = texts.starts[0]
         data = texts.data[low : texts.ends[-1]]
-        at = np.concatenate([np.flatnonzero(data == byte) for byte in self._first_bytes])
-        for place, allowed in enumerate(self._may_stand[1:], 1):
+        at = np.concatenate([find_all(data, opening) for opening in self._openings])
+        for place, allowed in enumerate(self._may_stand[1:] if len(at) else (), 1):
             at = at[allowed[data.take(at + place, mode="clip")]]
-        return np.unique(np.searchsorted(texts.ends, low + at, "right")).tolist()
+        return sorted(set(np.searchsorted(texts.ends, low + at, "right").tolist()))
 
 
 class SpelledTokens:

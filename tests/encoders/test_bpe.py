@@ -305,7 +305,7 @@ def test_the_kernel_stays_inside_its_buffers(tmp_path, monkeypatch, style, side)
     # These last from call to call, and are too large to copy for each.
     build_tables, new_scratch = tables.build_tables, tables.Scratch.new
     monkeypatch.setattr(tables, "build_tables", lambda *arguments: guarded(build_tables(*arguments), side))
-    monkeypatch.setattr(tables.Scratch, "new", lambda: guarded(new_scratch(), side))
+    monkeypatch.setattr(tables.Scratch, "new", lambda cache: guarded(new_scratch(cache), side))
     encoder = load(folder)
     assert encoder.library_use() is None
     assert [rows(encoder, [text])[0] for text in texts] == expected

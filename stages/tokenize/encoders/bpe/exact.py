@@ -21,6 +21,7 @@ from stages.tokenize.encoders.bpe.merges import (
     get_id,
     longest_token,
     merge,
+    prefetch_path,
     put_id,
 )
 from stages.tokenize.encoders.bpe.rules import ALWAYS, FIRST
@@ -121,10 +122,13 @@ def _encode_word(tables: Tables, scratch: Scratch, at: int, end: int, cached: bo
     merges, text = tables.merges, scratch.normalized
     if end - at == 1 and merges.atoms_are_bytes and merges.byte_ids[text[at]] != NONE:
         return put_id(merges, ids, out, int64(merges.byte_ids[text[at]]))
-    after = recall(scratch.cache, text, at, end - at, WORD, merges.width, ids, out) if cached else out
+    after = recall(scratch.cache, text, at, end - at, WORD, ids, out) if cached else out
     if after > out:
         return after
-    node = longest_token(merges, MODEL, text, at, end)[2] if tables.ignore_merges else NONE
+    node = NONE
+    if tables.ignore_merges:
+        prefetch_path(merges, text, at, end)
+        node = longest_token(merges, MODEL, text, at, end)[2]
     if node != NONE and merges.edges[2 * node + 1]:
         after = put_id(merges, ids, out, int64(merges.edges[2 * node + 1] >> 1) - 1)
     elif tables.lacks_bytes and _has_unknown_byte(merges.byte_ids, text, at, end):
@@ -137,7 +141,7 @@ def _encode_word(tables: Tables, scratch: Scratch, at: int, end: int, cached: bo
     else:
         after = _merge_fragments(tables, scratch, text, at, end, ids, out)
     if cached:
-        remember(scratch.cache, text, at, end - at, WORD, merges.width, ids, out, after)
+        remember(scratch.cache, text, at, end - at, WORD, ids, out, after)
     return after
 
 

@@ -77,7 +77,7 @@ def _edge_slot(merges: Merges, prefix: int, node: int, byte: int) -> int:
 
 
 @subroutine
-def _prefetch_path(merges: Merges, text: Pointer, at: int, end: int) -> None:
+def prefetch_path(merges: Merges, text: Pointer, at: int, end: int) -> None:
     prefix = uint64(MODEL)
     for index in range(at, min(end, at + FETCHED_BYTES)):
         prefix = _extend(prefix, int64(text[index]))
@@ -212,10 +212,10 @@ def get_id(merges: Merges, ids: Pointer, at: int) -> int:
 def merge(merges: Merges, workspace: Workspace, text: Pointer, at: int, end: int, ids: Pointer, out: int) -> int:
     """Write the ids of the word `text[at:end]` at `ids[out]`, and return their end."""
     previous, floor = NONE, out  # nothing before `floor` can change
-    _prefetch_path(merges, text, at, end)
+    prefetch_path(merges, text, at, end)
     while at < end:
         token, stop, _ = longest_token(merges, MODEL, text, at, end)
-        _prefetch_path(merges, text, stop, end)
+        prefetch_path(merges, text, stop, end)
         if token == NONE:
             stop = decode(text, at)[1]
             for index in range(at, stop):
@@ -240,17 +240,24 @@ def merge(merges: Merges, workspace: Workspace, text: Pointer, at: int, end: int
 
 
 @kernel
-def fill_trie(owned: Merges, root: int, text: np.ndarray, starts: np.ndarray, values: np.ndarray) -> None:
-    """Add each `text[starts[k]:starts[k + 1]]` to a trie, with `values[k]`. Earlier texts get the quickest slots."""
+def fill_trie(owned: Merges, root: int, text: np.ndarray, starts: np.ndarray, values: np.ndarray, room: int) -> int:
+    """Add each `text[starts[k]:starts[k + 1]]` to a trie, with `values[k]`. Earlier texts get the quickest slots.
+
+    `room` is how many nodes may be added. Return how many still may be, or a negative number if it was too few.
+    """
     merges = borrow(owned)
     for number in range(len(values)):
         node, prefix = root, uint64(root)
         for at in range(starts[number], starts[number + 1]):
             prefix = _extend(prefix, int64(text[at]))
             parent, node = node, _edge_slot(merges, prefix, node, int64(text[at]))
+            room -= merges.edges[2 * node] == 0
+            if room < 0:
+                return room
             merges.edges[2 * node] = (parent << 8 | text[at]) + 1
         if node != root:
             merges.edges[2 * node + 1] = values[number]
+    return room
 
 
 @kernel
@@ -265,7 +272,7 @@ def find_merges(owned: Merges, owned_workspace: Workspace, shortest_first: np.nd
     for token in shortest_first:
         start, size = merges.starts[token], _length(merges, token)
         copy(text, 0, merges.text, start, size)
-        _prefetch_path(merges, text, zero, size)
+        prefetch_path(merges, text, zero, size)
         shorter, _, node = longest_token(merges, MODEL, text, zero, size)
         merges.shorter[token] = shorter
         if size > (1 if merges.atoms_are_bytes else decode(text, zero)[1]):

@@ -73,18 +73,18 @@ def _encode(
             index, first = int64(0), tables.has_prefix and at == starts[number]
             while True:
                 if not first:
-                    index, out = recall_phrases(cache.entries, keys, index, count, width, ids, out)
+                    index, out = recall_phrases(cache.log, keys, index, count, ids, out)
                 at = base + cuts[index]
                 if count and index == count:
                     break
 
                 stop = base + cuts[index + 1] if count else _next_cut(tables, data, at + 1, end)
                 cached = count > 0 and not first
-                after = recall(cache, block, at - base, stop - at, PHRASE, width, ids, out) if cached else out
+                after = recall(cache, block, at - base, stop - at, PHRASE, ids, out) if cached else out
                 while after == out:
                     after, settled = encode_exactly(tables, scratch, data, at, stop, first, ids, out)
                     if settled and cached:
-                        remember(cache, block, at - base, stop - at, PHRASE, width, ids, out, after)
+                        remember(cache, block, at - base, stop - at, PHRASE, ids, out, after)
                     if settled or stop == end:
                         break
                     # Doubling keeps the time linear.

@@ -1,6 +1,7 @@
 """Turn a BPE model into the arrays that the kernel reads, and make the arrays that it works in.
 
-Building takes about a microsecond for each token. Threads share the tables, and each has a `Scratch` of 77 MiB.
+Building takes about a microsecond for each token. Threads share the tables and a `Cache` of 72 MiB, and each has a
+small `Scratch`.
 """
 
 import string
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stages.native.nfc import Nfc, nfc_tables
-from stages.tokenize.encoders.bpe.cache import AHEAD, Cache
+from stages.tokenize.encoders.bpe.cache import Cache
 from stages.tokenize.encoders.bpe.definitions import Model
 from stages.tokenize.encoders.bpe.gaps import Gaps, find_gaps
 from stages.tokenize.encoders.bpe.merges import (
@@ -73,16 +74,16 @@ class Scratch(NamedTuple):
     characters: np.ndarray  # int64[0x10000]: the ids of a character alone, as `exact` packs them; 0 until it is met
     block: np.ndarray  # uint8[BLOCK + PADDING]
     cuts: np.ndarray  # int32[BLOCK + PADDING]
-    keys: np.ndarray  # uint64[BLOCK + AHEAD, 3]: each phrase's key and bucket in the cache
+    keys: np.ndarray  # uint64[BLOCK, 3]: each phrase's key and likely record in the cache
     normalized: np.ndarray  # uint8: room for the longest text, normalized
     spare: np.ndarray  # uint8: as much room again
 
     @classmethod
-    def new(cls) -> "Scratch":
+    def new(cls, cache: Cache) -> "Scratch":
         block, cuts = np.zeros(BLOCK + PADDING, np.uint8), np.empty(BLOCK + PADDING, np.int32)
-        keys = np.zeros((BLOCK + AHEAD, 3), np.uint64)
+        keys = np.zeros((BLOCK, 3), np.uint64)
         return cls(
-            Cache.new(),
+            cache.for_a_thread(),
             Workspace.new(),
             np.zeros(0x10000, np.int64),
             block,
@@ -153,8 +154,8 @@ def _merges(model: Model, dtype: np.dtype) -> Merges:
     if not model.byte_ids:
         atoms = np.flatnonzero(lengths == 1)
         byte_ids[text[starts[atoms]]] = atoms
-    # The trie has at most a node for each byte, and as a rule a third of that.
-    edge_bits = min(23, (len(text) + sum(4 * len(token.text) for token in model.added)).bit_length())
+    # The tries have at most a node for each byte, and as a rule a third of that. A smaller table is faster.
+    edge_bits = min(23, (len(text) // 2 + sum(4 * len(token.text) for token in model.added)).bit_length())
     pair_bits = (3 * count).bit_length()
     merges = Merges(
         text,
@@ -174,16 +175,24 @@ def _merges(model: Model, dtype: np.dtype) -> Merges:
     )
     if not len(text) and not model.added:
         return merges
-    fill_trie(merges, MODEL, text, starts, np.arange(1, count + 1) << 1)
+    while not _fill_tries(merges, model):
+        merges = merges._replace(edges=np.zeros((2 * len(merges.edges), 2), np.uint32), edge_bits=merges.edge_bits + 1)
+    shortest_first = np.argsort(lengths.astype(np.uint16), kind="stable")
+    find_merges(merges, Workspace.new(), shortest_first[usable[shortest_first]], ranks)
+    return merges
+
+
+def _fill_tries(merges: Merges, model: Model) -> bool:
+    """Put the model's tokens and the added ones into their tries. Return False if `edges` gets too full."""
+    room = 3 * len(merges.edges) // 4
+    room = fill_trie(merges, MODEL, merges.text, merges.starts, np.arange(1, len(model.pieces) + 1) << 1, room)
     for root, normalized in ((RAW_ADDED, False), (NORMALIZED_ADDED, True)):
         tokens = [token for token in model.added if token.normalized == normalized]
         texts = [token.text.encode() for token in tokens]
         bounds = np.cumsum([0, *map(len, texts)], dtype=np.int32)
         values = np.array([token.id + 1 << 1 | 1 for token in tokens], np.int64)
-        fill_trie(merges, root, np.frombuffer(bytearray().join(texts), np.uint8), bounds, values)
-    shortest_first = np.argsort(lengths.astype(np.uint16), kind="stable")
-    find_merges(merges, Workspace.new(), shortest_first[usable[shortest_first]], ranks)
-    return merges
+        room = fill_trie(merges, root, np.frombuffer(bytearray().join(texts), np.uint8), bounds, values, room)
+    return room >= 0
 
 
 def _spell(model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
