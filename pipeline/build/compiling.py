@@ -43,10 +43,11 @@ def _compile_bpe_tables() -> None:
 
 
 def _compile_pieces() -> None:
-    from stages.documents.pieces_kernel import find_all, find_pieces
+    from stages.documents.pieces_kernel import count_characters, find_all, find_pieces
 
     texts = Spans.of(["a"])
     find_all(texts.data, b"a")
+    count_characters(texts.data, texts.starts, texts.ends)
     find_pieces(texts.data, texts.starts, texts.ends, np.arange(2), False, False)
 
 
@@ -63,11 +64,11 @@ def _compile_maps() -> None:
 
 
 def _compile_targets() -> None:
-    from stages.epochs.kernels import sum_cropped, take_fitting
+    from stages.epochs.kernels import room_for_crops, sum_cropped, take_fitting
 
     nothing, zero = np.empty(0, np.int64), np.uint64(0)
     windows, numbers = read_only(np.empty(0, np.uint64)), read_only(np.empty(0, np.uint32))
-    sum_cropped(windows, nothing, nothing, np.empty(0, np.uint64), zero, zero, nothing)
+    sum_cropped(windows, nothing, nothing, np.empty(0, np.uint64), zero, zero, nothing, *room_for_crops())
     take_fitting(windows, numbers, np.empty(0, np.uint32), 0, zero, zero, zero)
 
 

@@ -60,15 +60,19 @@ def _code_points(data: np.ndarray, start: int, end: int) -> int:
     return leads
 
 
-@kernel
 def count_characters(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """int64[texts]: each one's code points, or 0 if stripping would leave nothing."""
+    """Count each text's code points, as int64[texts]. A text of which stripping would leave nothing gets 0."""
     characters = np.zeros(len(starts), np.int64)
+    _count_characters(read_only(data), starts, ends, characters)
+    return characters
+
+
+@kernel
+def _count_characters(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, characters: np.ndarray) -> None:
     for text in range(len(starts)):
         start, end = _strip(data, starts[text], ends[text])
         if start < end:
             characters[text] = _code_points(data, starts[text], ends[text])
-    return characters
 
 
 def find_pieces(

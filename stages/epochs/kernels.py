@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from stages.native.jit import inline, kernel
+from stages.native.jit import inline, kernel, subroutine
 from stages.native.pointers import prefetch
 from stages.native.primitives import G
 from stages.windows.kernels import size_of
@@ -55,12 +55,17 @@ def number_ranges(starts: np.ndarray, ends: np.ndarray, shift: int, out: np.ndar
         at += count
 
 
-@kernel
+@subroutine
 def _add_crops(
-    windows: np.ndarray, numbers: np.ndarray, salts: np.ndarray, below: np.uint64, minimum: np.uint64, lost: np.ndarray
+    windows: np.ndarray,
+    numbers: np.ndarray,
+    salts: np.ndarray,
+    below: np.uint64,
+    minimum: np.uint64,
+    lost: np.ndarray,
+    chosen: np.ndarray,
 ) -> None:
     # Whether a window is cropped is a coin toss, so the chosen ones are listed without a branch, then measured.
-    chosen = np.empty(len(numbers), np.uint64)
     for epoch, salt in enumerate(salts):
         count, total = u64(0), u64(0)
         for number in numbers:
@@ -69,6 +74,11 @@ def _add_crops(
         for number in chosen[:count]:
             total += crop_length(windows[number], mix64(salt + number), minimum)
         lost[epoch] += np.int64(total)
+
+
+def room_for_crops() -> np.ndarray:
+    """Make two lists of window numbers, short enough that their windows stay in the cache from salt to salt."""
+    return np.empty((2, 1024), np.uint64)
 
 
 @kernel
@@ -80,9 +90,13 @@ def sum_cropped(
     below: np.uint64,
     minimum: np.uint64,
     lost: np.ndarray,
+    croppable: np.ndarray,
+    chosen: np.ndarray,
 ) -> int:
-    """Sum the uncropped targets of the windows in the ranges. Add to `lost[e]` what `salts[e]` crops off them."""
-    croppable = np.empty(1024, np.uint64)  # few enough that their windows stay in the cache from salt to salt
+    """Sum the uncropped targets of the windows in the ranges. Add to `lost[e]` what `salts[e]` crops off them.
+
+    The last two arrays are from `room_for_crops`.
+    """
     total, count = u64(0), u64(0)
     for which in range(len(starts)):
         prefetch(windows, starts[min(which + 4, len(starts) - 1)])
@@ -91,9 +105,9 @@ def sum_cropped(
             croppable[count] = number
             count += u64(can_crop(windows[number], minimum))  # type: ignore[arg-type]
             if count == len(croppable):
-                _add_crops(windows, croppable, salts, below, minimum, lost)
+                _add_crops(windows, croppable, salts, below, minimum, lost, chosen)
                 count = u64(0)
-    _add_crops(windows, croppable[:count], salts, below, minimum, lost)
+    _add_crops(windows, croppable[:count], salts, below, minimum, lost, chosen)
     return np.int64(total)  # type: ignore[return-value]
 
 

@@ -47,10 +47,19 @@ def kernel(function: F) -> F:
     return cast(F, compiled)
 
 
+def _cache_folder(compiled: Any) -> str | None:
+    return compiled.stats.cache_path if hasattr(compiled, "stats") else None
+
+
+def is_cached(compiled: Any) -> bool:
+    """Tell whether some process has compiled a kernel, for any types, and stored its code."""
+    folder = _cache_folder(compiled)
+    return bool(folder and any(Path(folder).glob(f"*.{compiled.__qualname__}-*.nbi")))
+
+
 def awaits_caching(compiled: Any) -> bool:
     """Tell whether a kernel has never been compiled, and has a folder in which other processes would find its code."""
-    folder = compiled.stats.cache_path if hasattr(compiled, "stats") else ""
-    return bool(folder) and not any(Path(folder).glob(f"*.{compiled.__qualname__}-*.nbi"))
+    return bool(_cache_folder(compiled)) and not is_cached(compiled)
 
 
 class _Announcer(event.Listener):

@@ -40,10 +40,11 @@ def leaks(trained: Sequence[tuple[Corpus, range]], held_out: Corpus, work: Work)
     starts = np.cumsum([len(held_out), *(len(corpus) for corpus, _ in trained)])
     with scratch_of(work) as scratch:
         if tables := held_out.digest_tables(HELD_OUT, scratch, work):
+            leading = len(tables)
             for (corpus, tiers), start in zip(trained, starts.tolist(), strict=False):
                 for version in corpus.versions():
                     tables += version.digest_tables(tiers, scratch, work, start)
-            found += (later[firsts < starts[0]] for later, firsts in repeats(tables, work))
+            found += (later[firsts < starts[0]] for later, firsts in repeats(tables, work, leading))
     owners = starts.searchsorted(np.unique(np.concatenate(found)), "right")
     return np.bincount(owners, minlength=len(trained) + 1)[1:].tolist()
 

@@ -1,10 +1,11 @@
 """A source's documents as the tier filter sees them: a tier for each in memory, and all else read a block at a time."""
 
 import copy
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -26,8 +27,8 @@ R = TypeVar("R")
 
 BLOCK_DOCUMENTS = 1 << 17
 KEPT, HELD_OUT, ANY_TIER = range(EXCLUDED), range(VALIDATION, VALIDATION + 1), range(VALIDATION + 1)
-_WORTH_A_KERNEL = 2000  # ids in one call
-_ids_before_kernel = 50_000  # that this process still leaves to `hashlib`, so that a small project compiles nothing
+_WORTH_A_KERNEL = 500  # ids in one call
+_ids_before_compiling = 50_000  # that this process still leaves to `hashlib`, so that a small project compiles nothing
 
 
 @dataclass(frozen=True)
@@ -83,13 +84,24 @@ class Selection:
 
 def hash_ids(label: str, ids: Spans) -> np.ndarray:
     """Return `h(label, id)` of each id, as uint64."""
-    global _ids_before_kernel
-    _ids_before_kernel -= len(ids)
-    if len(ids) < _WORTH_A_KERNEL or _ids_before_kernel > 0:
-        return h(label, map(str.encode, ids.strings()))
-    from stages.tiers.sha256_kernel import leading_words
+    global _ids_before_compiling
+    _ids_before_compiling -= len(ids)
+    if len(ids) >= _WORTH_A_KERNEL and (_ids_before_compiling <= 0 or _is_kernel_at_hand()):
+        from stages.tiers.sha256_kernel import leading_words
 
-    return leading_words(np.frombuffer(f"{label}\0".encode(), np.uint8), ids.data, ids.starts, ids.ends)
+        return leading_words(np.frombuffer(f"{label}\0".encode(), np.uint8), ids.data, ids.starts, ids.ends)
+    return h(label, map(str.encode, ids.strings()))
+
+
+@cache
+def _is_kernel_at_hand() -> bool:
+    """Tell whether the kernel that hashes ids would need neither an import of numba nor compiling."""
+    if "numba" not in sys.modules:
+        return False
+    from stages.native.jit import is_cached
+    from stages.tiers.sha256_kernel import hash_spans
+
+    return is_cached(hash_spans)
 
 
 def _digest_table(scratch: Scratch, base: int, selection: Selection) -> Table:

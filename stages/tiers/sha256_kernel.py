@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from stages.native.jit import inline, kernel
+from stages.native.spans import read_only
 
 u32, u64 = np.uint32, np.uint64
 _LANES = 64
@@ -49,11 +50,25 @@ def _compress(state: np.ndarray, schedule: np.ndarray, rounds: np.ndarray) -> No
             state[u64(word * _LANES + lane)] += rounds[u64((134 - word % 4 * 2 + word // 4) * _LANES + lane)]
 
 
-@kernel
 def leading_words(prefix: np.ndarray, data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """uint64[spans]: the first 8 bytes, big-endian, of the digest of `prefix` followed by each span of `data`."""
+    """Hash `prefix` followed by each span of `data`. Return each digest's first 8 bytes, big-endian, as uint64."""
     result = np.empty(len(starts), np.uint64)
-    state, schedule, rounds = np.empty(8 * _LANES, u32), np.zeros(64 * _LANES, u32), np.empty(136 * _LANES, u32)
+    state, schedule, rounds = (np.zeros(rows * _LANES, u32) for rows in (8, 64, 136))
+    hash_spans(prefix, read_only(data), starts, ends, state, schedule, rounds, result)
+    return result
+
+
+@kernel
+def hash_spans(
+    prefix: np.ndarray,
+    data: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    state: np.ndarray,
+    schedule: np.ndarray,
+    rounds: np.ndarray,
+    result: np.ndarray,
+) -> None:
     for first in range(0, len(starts), _LANES):
         lanes, most_blocks = min(_LANES, len(starts) - first), 1
         for at in range(8 * _LANES):
@@ -76,4 +91,3 @@ def leading_words(prefix: np.ndarray, data: np.ndarray, starts: np.ndarray, ends
             for lane in range(lanes):
                 if block == (len(prefix) + ends[first + lane] - starts[first + lane] + 72) // 64:
                     result[first + lane] = u64(state[lane]) << u64(32) | u64(state[_LANES + lane])
-    return result

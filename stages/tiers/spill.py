@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import TypeVar
@@ -151,8 +152,10 @@ def _first_of_each(rows: np.ndarray) -> np.ndarray:
     return rows[:, first]
 
 
-def _repeats_in(task: KeyRange) -> np.ndarray:
+def _repeats_in(leading: int | None, task: KeyRange) -> np.ndarray:
     keys, _ = task.repeated_keys(2)
+    if leading and len(keys):
+        keys = np.unique(np.concatenate([rows[0] for rows in islice(task.by_table(keys), leading)]))
     if not len(keys):
         return np.empty((2, 0), np.int64)
     firsts = np.hstack([_first_of_each(rows[:, np.lexsort(rows[::-1])]) for rows in task.by_table(keys)])
@@ -164,10 +167,11 @@ def _repeats_in(task: KeyRange) -> np.ndarray:
     return np.hstack(pairs).view(np.int64)
 
 
-def repeats(tables: Sequence[Table], work: Work) -> Iterator[np.ndarray]:
+def repeats(tables: Sequence[Table], work: Work, leading: int | None = None) -> Iterator[np.ndarray]:
     """Find the rows that repeat a digest. A table's columns are its high word, its low word and a unique row number.
 
     Yields batches of int64[2, repeats]: the number of such a row, and that of the first row with its digest. An earlier
-    table comes first, and within a table a lower number.
+    table comes first, and within a table a lower number. If only the digests in the `leading` first tables are of
+    interest, saying so saves the work on most others.
     """
-    return run_tasks(work, _repeats_in, key_ranges(tables))
+    return run_tasks(work, partial(_repeats_in, leading), key_ranges(tables))

@@ -4,6 +4,7 @@ Memory is a small multiple of the text in that shard.
 """
 
 import json
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from stages.cores import core_count
 from stages.documents.edits.settings import Editing
 from stages.documents.identity import DocumentFile
 from stages.documents.scheduling import FileJob, GroupJob
@@ -31,6 +33,9 @@ from stages.tokenize.spelled import spelled_tokens
 from stages.tokenize.tokenizer import Tokenizer
 
 BuiltShard = Artifact[ShardManifest]
+# A spare thread starts to encode only when another goes on to write. Threads that shared the cores evenly would finish
+# together, and then all wait for the disk together.
+_encoding = threading.Semaphore(core_count())
 
 
 def _fill_with_text(content: ShardContent, parts: Iterable[Any], encoder: Encoder, request: ShardRequest) -> None:
@@ -111,7 +116,8 @@ class EncodeFile:
         if self.tokenizer is None:
             content = raw_parts.content_of(part, self.request.eos_id)
         else:
-            content = _encoded([part], self.request, self.tokenizer, self.revision)
+            with _encoding:
+                content = _encoded([part], self.request, self.tokenizer, self.revision)
         self.file.check_unchanged()
         found = content.tallies[0].found
         return _publish(self.store, self.key, content, part.index, last=part.last, found=found, **self.header)

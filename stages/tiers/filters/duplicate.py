@@ -20,8 +20,9 @@ def _copies(corpus: Corpus, held_out: list[Table], scratch: Scratch, work: Work)
 
 def _leaks(corpus: Corpus, held_out: list[Table], scratch: Scratch, work: Work) -> Iterator[np.ndarray]:
     """Yield those of `_copies` that repeat a validation document."""
-    for pairs in _copies(corpus, held_out, scratch, work) if held_out else ():
-        yield pairs[:, corpus.tiers[pairs[1]] == VALIDATION]
+    if held_out:
+        for pairs in repeats(held_out + corpus.digest_tables(KEPT, scratch, work), work, len(held_out)):
+            yield pairs[:, (corpus.tiers[pairs[0]] != VALIDATION) & (corpus.tiers[pairs[1]] == VALIDATION)]
 
 
 def equal_to_validation(corpus: Corpus, work: Work) -> int:
