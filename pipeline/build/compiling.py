@@ -54,10 +54,11 @@ def _compile_pieces() -> None:
 def _compile_maps() -> None:
     from stages.epochs.kernels import number_ranges
     from stages.native.primitives import shuffle
-    from stages.windows.kernels import cut_windows
+    from stages.windows.kernels import count_supervised, cut_windows
 
     nothing = np.empty(0, np.int64)
     cut_windows(read_only(np.zeros(1, np.uint64)), nothing, 0, 1, np.empty(0, np.uint64))
+    count_supervised(read_only(np.zeros(1, np.uint8)), np.empty(0, np.uint64), 0, nothing)
     for dtype in (np.int64, np.uint32):
         number_ranges(nothing, nothing, 0, np.empty(0, dtype))
     shuffle(np.zeros(2, np.uint32), [0])

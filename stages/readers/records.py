@@ -4,6 +4,7 @@ import enum
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -14,6 +15,8 @@ from stages.native.spans import Spans
 Message = dict[str, Any]
 REASONING = "reasoning_content"
 _SPEAKERS = ["user", "assistant"]
+role_of, _content_of = itemgetter("role"), itemgetter("content")
+_as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False, default=str).encode
 
 
 class ChangedArguments(dict[str, Any]):
@@ -39,9 +42,12 @@ class Dialogue:
     def __post_init__(self) -> None:
         roles = [message["role"] for message in self.messages if len(message) == 2]
         alternate = roles == (_SPEAKERS * len(self.messages))[: len(self.messages)]
-        self.is_plain = alternate and not (self.tools or self.arguments or self._skipped_answers())
+        may_skip = self.untrained or self.prompt_turns
+        self.is_plain = alternate and not (self.tools or self.arguments or (may_skip and self._skipped_answers()))
 
     def texts(self) -> list[str]:
+        if self.is_plain:
+            return list(map(_content_of, self.messages))
         return [message[key] for message in self.messages for key in self.TEXT_KEYS if key in message]
 
     def with_texts(self, texts: Iterator[str]) -> "Dialogue":
@@ -71,7 +77,7 @@ class Dialogue:
             return lengths.encode()
         rest = [message | {"content": None, REASONING: REASONING in message} for message in self.messages]
         whole = [rest, self.tools, self.arguments, self._skipped_answers()]
-        return (lengths + json.dumps(whole, sort_keys=True, ensure_ascii=False, default=str)).encode()
+        return (lengths + _as_json(whole)).encode()
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from stages.stage import Stage, Work
 from stages.store.manifests import Record, TaskManifest
 from stages.store.pins import digest_of
 from stages.store.views import TaskItems
-from stages.tokenize.encoders.base import Encoder
+from stages.tokenize.encoders.base import Encoder, shared_length
 from stages.tokenize.tokenizer import Tokenizer, TokenizerPin
 
 
@@ -54,12 +54,6 @@ def join(prompt: str, answer: str, delimiter: str | None) -> tuple[str, str]:
         delimiter = "" if not prompt or prompt[-1].isspace() or answer[:1].isspace() else " "
     given = prompt.rstrip()
     return given, prompt[len(given) :] + delimiter + answer
-
-
-def _shared_start(ours: np.ndarray, theirs: np.ndarray) -> int:
-    """Count the ids with which both arrays begin."""
-    length = min(len(ours), len(theirs))
-    return int(np.flatnonzero(ours[:length] != theirs[:length]).min(initial=length))
 
 
 @dataclass
@@ -125,7 +119,7 @@ class EncodeTask(Stage[TaskManifest]):
         prompt, *wholes = (flat[start:end] for start, end in pairwise(offsets.tolist()))
         vocabulary = encoder.vocabulary
         for whole, (_, scored), answer in zip(wholes, pairs, answers, strict=True):
-            given = _shared_start(prompt, whole)
+            given = shared_length(prompt, whole)
             # Without a BOS, a first target still needs a token to follow.
             first = vocabulary.bos if vocabulary.bos is not None or given else vocabulary.eos
             row = whole if first is None else np.insert(whole, 0, first)

@@ -28,3 +28,13 @@ def cut_windows(offsets: np.ndarray, counts: np.ndarray, base: int, context: int
             windows[at] = u64(base + start) << u64(22) | u64(size) << u64(1) | u64(k == 0)
             start += context
             at += 1
+
+
+@kernel
+def count_supervised(mask: np.ndarray, windows: np.ndarray, base: int, counts: np.ndarray) -> None:
+    """Write how many targets of each window the mask marks, in a shard that starts at token `base`."""
+    for at in range(len(windows)):
+        first, count = start_of(windows[at]) - u64(base) + u64(1), 0
+        for step in range(size_of(windows[at])):
+            count += mask[first + step]
+        counts[at] = count

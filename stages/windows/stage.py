@@ -18,7 +18,7 @@ from stages.stage import Stage, Work
 from stages.store.manifests import Record, WindowsManifest
 from stages.store.shards import Shard, shards_of
 from stages.store.views import Tokens, WindowIndex
-from stages.windows.words import MAX_TOKENS, sizes_of, starts_of
+from stages.windows.words import MAX_TOKENS, sizes_of
 
 
 class WindowsRequest(Record, frozen=True, kw_only=True):
@@ -125,6 +125,8 @@ def _targets_of(offsets: np.ndarray) -> np.ndarray:
 
 
 def _supervised_targets(shard: Shard, windows: np.ndarray) -> np.ndarray:
-    through = np.cumsum(shard.mask(), dtype=np.int64)
-    starts = starts_of(windows) - shard.first_token
-    return through[starts + sizes_of(windows)] - through[starts]
+    from stages.windows.kernels import count_supervised
+
+    targets = np.empty(len(windows), np.int64)
+    count_supervised(shard.mask(), windows, shard.first_token, targets)
+    return targets

@@ -52,10 +52,11 @@ class Conditions(NamedTuple):
 
 @dataclass(frozen=True)
 class _Form:
-    """A layout whose strings are patterns for `str.format`, with a numbered field for each text of the dialogue."""
+    """The layout of a dialogue of placeholders."""
 
-    text: str
+    text: str  # as rendered, with a numbered field of `str.format` for each text of the dialogue
     laid_out: LaidOut
+    pattern: "Pattern"
     answers: list[int]  # which of the texts are answers
     unmatched_prompts: tuple[str, ...]  # a text that starts with one of these could match more of its prompt
 
@@ -173,7 +174,8 @@ class ChatLayout:
             return None
         return _Form(
             _as_format(text),
-            found._replace(segments=list(map(as_pattern, found.segments))),
+            found,
+            Pattern(found.segments),
             [int(PLACEHOLDERS.findall(turn["content"])[0]) for turn in messages if turn["role"] == "assistant"],
             tuple(masked.unmatched_prompts),
         )
@@ -210,24 +212,29 @@ class ChatLayout:
             texts = [text.strip() for text in texts]
             if rendered != form.text.format(*texts):
                 return None
-        segments, notes, without_reasoning = form.laid_out
-        return LaidOut(filled(segments, texts), notes, without_reasoning)
+        return form.laid_out._replace(segments=form.pattern.filled(texts))
 
 
 def _as_format(text: str) -> str:
     return PLACEHOLDERS.sub(lambda found: f"{{{int(found[1])}}}", text.replace("{", "{{").replace("}", "}}"))
 
 
-def as_pattern(segment: Segment) -> Segment:
-    """Turn the placeholders of a segment into numbered fields, for `filled`."""
-    return segment._replace(text=_as_format(segment.text), changes=tuple(map(_as_format, segment.changes)))
+class Pattern:
+    """Segments whose placeholders can be replaced by texts."""
 
+    def __init__(self, segments: list[Segment]) -> None:
+        self._texts = [_as_format(one.text) for one in segments]
+        self._supervised, self._leads = [one.supervised for one in segments], [one.has_lead for one in segments]
+        self._changes, self._tokens = [one.changes for one in segments], [one.token for one in segments]
+        has_texts = any(PLACEHOLDERS.search(prefix) for one in segments for prefix in one.changes)
+        self._change_formats = [list(map(_as_format, one.changes)) for one in segments] if has_texts else []
 
-def filled(patterns: list[Segment], texts: list[str]) -> list[Segment]:
-    return [
-        Segment(text.format(*texts), on, has_lead, changes and tuple([one.format(*texts) for one in changes]), token)
-        for text, on, has_lead, changes, token in patterns
-    ]
+    def filled(self, texts: list[str]) -> list[Segment]:
+        changes = self._changes
+        if self._change_formats:
+            changes = [tuple([prefix.format(*texts) for prefix in each]) for each in self._change_formats]
+        filled = [text.format(*texts) for text in self._texts]
+        return list(map(Segment, filled, self._supervised, self._leads, changes, self._tokens))
 
 
 def _inverted_edges(masked: MaskedText, messages: list[Message], untrained: frozenset[int]) -> list[Edge]:

@@ -17,6 +17,7 @@ from stages.readers.settings import INSTRUCTION
 from stages.tokenize.chat.examples import EncodedExamples, ExampleEncoder
 from stages.tokenize.chat.segments import Segment
 from stages.tokenize.chat.template import BadExample
+from stages.tokenize.encoders.base import shared_length
 
 _ANY_ANSWER: list[Message] = [{"role": "assistant", "content": "."}]
 
@@ -31,7 +32,7 @@ class RecordEncoder(ExampleEncoder):
         good = (number for number in range(len(dialogues)) if number not in encoded.bad)
         for number, end, own in zip(good, encoded.ends.tolist(), encoded.notes, strict=True):
             prompt, *wholes = sequences[first : (first := end)]
-            shared = min((_shared_length(prompt, whole[:-1]) for whole in wholes), default=len(prompt))
+            shared = min((shared_length(prompt, whole[:-1]) for whole in wholes), default=len(prompt))
             if not shared:
                 bad[number] = "its prompt has no token"
                 continue
@@ -96,8 +97,3 @@ class RecordEncoder(ExampleEncoder):
             return segments
         opened = [*asked.messages, {"role": "assistant", "content": ""}]
         return self._without_template(opened, self._targets(asked), record.is_instruction)[:-1]  # less the EOS
-
-
-def _shared_length(first: np.ndarray, second: np.ndarray) -> int:
-    length = min(len(first), len(second))
-    return int(np.append(first[:length] != second[:length], True).argmax())

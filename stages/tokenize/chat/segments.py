@@ -8,15 +8,20 @@ id that reaches past it.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from stages.native.spans import Spans
-from stages.tokenize.encoders.base import Encoder, any_of
+from stages.tokenize.encoders.base import Encoder, any_of, shared_length
 
 
-class Segment(NamedTuple):
+class Segment(msgspec.Struct, frozen=True, gc=False):
     text: str  # with the alias of each special token
     supervised: bool  # whether its first token is
     has_lead: bool = False  # it repeats the token before it, which may swallow white space. That id is dropped
@@ -39,8 +44,13 @@ class Segmenter:
         self._aliases = encoder.aliases
         self._special = any_of(encoder.aliases)
         self._alias = any_of(encoder.aliases.values())
+        self._encoder = encoder
+
+    @cached_property
+    def _may_cut(self) -> bool:
+        """Whether the tokenizer adds nothing to the start of a text. To ask may load a library, so it is put off."""
         texts = ["a ", "b", " c"]
-        self._may_cut = encoder.decode(encoder.encode(Spans.of(texts), wrap=False)[0]) == "".join(texts)
+        return self._encoder.decode(self._encoder.encode(Spans.of(texts), wrap=False)[0]) == "".join(texts)
 
     def aliased(self, text: str) -> str:
         """Replace each special token in a recipe's or a template's text by its alias, which encodes as that token."""
@@ -62,10 +72,10 @@ class Segmenter:
                 segments += [last, Segment(text if rest else lead + text, supervised, has_lead=not rest)]
                 continue
             if tokens and not (last.has_lead and tokens[-1].start() == 0):  # so that the prefix to encode is short
-                segments.append(last._replace(text=last.text[: tokens[-1].end()]))
+                segments.append(replace(last, text=last.text[: tokens[-1].end()]))
                 last = Segment(lead + rest, last.is_supervised_at_end, has_lead=True)
             flips = supervised != last.is_supervised_at_end
-            segments.append(last._replace(text=last.text + text, changes=last.changes + (last.text,) * flips))
+            segments.append(replace(last, text=last.text + text, changes=last.changes + (last.text,) * flips))
         return segments
 
 
@@ -77,11 +87,11 @@ class Encoded(NamedTuple):
 
 
 def encode_segments(encoder: Encoder, examples: list[list[Segment]]) -> Encoded:
-    segments = [segment for example in examples for segment in example]
+    segments = list(chain.from_iterable(examples))
     if not segments:
         offsets, nothing = np.zeros(len(examples) + 1, np.int64), Spans.of([""] * len(examples))
         return Encoded(np.empty(0, encoder.dtype), offsets, np.empty(0, np.uint8), nothing)
-    texts, supervised, leads, changes, tokens = zip(*segments, strict=True)
+    texts, supervised, leads, changes, tokens = (list(map(attrgetter(n), segments)) for n in Segment.__struct_fields__)
     spans = Spans.of(texts)
     ids, bounds = encoder.encode(spans, wrap=False)
     mask = np.repeat(np.array(supervised, np.uint8), np.diff(bounds))
@@ -92,7 +102,9 @@ def encode_segments(encoder: Encoder, examples: list[list[Segment]]) -> Encoded:
     has_token = closers >= 0
     edges = np.concatenate([[0], np.cumsum(np.diff(bounds) - has_lead + has_token)])
     if has_lead.any():
-        ids, mask = (np.delete(array, bounds[:-1][has_lead]) for array in (ids, mask))
+        kept = np.ones(len(ids), bool)
+        kept[bounds[:-1][has_lead]] = False
+        ids, mask = ids[kept], mask[kept]
     if has_token.any():
         before = (edges[1:] - np.cumsum(has_token))[has_token]
         at_end = [segment.is_supervised_at_end for segment in segments if segment.token >= 0]
@@ -128,8 +140,7 @@ def _flip_masks(
 
 def _ids_within(encoder: Encoder, prefix: np.ndarray, whole: np.ndarray) -> int:
     """Count the ids of a text that lie wholly within a prefix of it. Encoded alone, the prefix may end in other ids."""
-    length = min(len(prefix), len(whole))
-    first = count = int(np.append(prefix[:length] != whole[:length], True).argmax())
+    first = count = shared_length(prefix, whole)
     rest = encoder.decode(prefix[first:], special=True)
     while count < len(whole) and rest.startswith(encoder.decode(whole[first : count + 1], special=True)):
         count += 1

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
 
-from stages.readers.records import REASONING, Dialogue
-from stages.tokenize.chat.layout import LONGEST_FORM, Conditions, as_pattern, filled
+from stages.readers.records import REASONING, Dialogue, role_of
+from stages.tokenize.chat.layout import LONGEST_FORM, Conditions, Pattern
 from stages.tokenize.chat.segments import Segment
 from stages.tokenize.chat.watch import PLACEHOLDER
 
-_KEYS = (("role", "content"), ("role", "content", REASONING))
-_ROLES = ("system", "developer", "user", "assistant")
+_KEYS = {("role", "content"), ("role", "content", REASONING)}
+_ROLES = {"system", "developer", "user", "assistant"}
 
 
 @dataclass(eq=False)
@@ -28,7 +28,7 @@ class Stencil:
     conditions: Conditions
 
     def __post_init__(self) -> None:
-        self.sequences = [list(map(as_pattern, sequence)) for sequence in self.sequences]
+        self._patterns = list(map(Pattern, self.sequences))
 
     def fill(self, texts: list[str]) -> list[list[Segment]] | None:
         """Return the sequences of the dialogue with these texts, or None if they could be laid out otherwise."""
@@ -39,7 +39,7 @@ class Stencil:
             for needle in needles:
                 if needle in text:
                     return None
-        return [filled(sequence, texts) for sequence in self.sequences]
+        return [pattern.filled(texts) for pattern in self._patterns]
 
 
 class Stencils:
@@ -51,19 +51,22 @@ class Stencils:
     def of(self, dialogue: Dialogue) -> Stencil | None:
         if dialogue.tools is not None or dialogue.arguments or len(dialogue.messages) > LONGEST_FORM:
             return None
-        turns = tuple([(message["role"], *message) for message in dialogue.messages])
-        return self._of_shape(turns, dialogue.untrained, dialogue.prompt_turns, dialogue.is_instruction, dialogue.notes)
+        roles, keys = tuple(map(role_of, dialogue.messages)), tuple(map(tuple, dialogue.messages))
+        return self._of_shape(
+            roles, keys, dialogue.untrained, dialogue.prompt_turns, dialogue.is_instruction, dialogue.notes
+        )
 
     def _from_shape(
         self,
-        turns: tuple[tuple[str, ...], ...],
+        roles: tuple[str, ...],
+        keys: tuple[tuple[str, ...], ...],
         untrained: frozenset[int],
         prompt_turns: int,
         is_instruction: bool,
         notes: frozenset[str],
     ) -> Stencil | None:
-        if not all(turn[0] in _ROLES and turn[1:] in _KEYS for turn in turns):
+        if not (_ROLES.issuperset(roles) and _KEYS.issuperset(keys)):
             return None
-        messages = [dict.fromkeys(keys, role) for role, *keys in turns]
+        messages = list(map(dict.fromkeys, keys, roles))
         dialogue = Dialogue(messages, None, None, untrained, prompt_turns, is_instruction, notes)
         return self._make(dialogue.with_texts(map(PLACEHOLDER.format, count())))

@@ -143,6 +143,12 @@ def choose_vocabulary(
     )
 
 
+def shared_length(ours: np.ndarray, theirs: np.ndarray) -> int:
+    """Count the ids with which both arrays begin."""
+    length = min(len(ours), len(theirs))
+    return int(np.append(ours[:length] != theirs[:length], True).argmax())
+
+
 def wrap_ids(flat: np.ndarray, lengths: np.ndarray, bos: int | None, eos: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Put `bos` and `eos` around each run of `lengths` ids in `flat`, and return the ids and offsets."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
