@@ -191,6 +191,7 @@ def _run_to_the_end(arguments: Sequence[str]) -> int:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's idle threads spin for 0.1 s on every core
     gc.set_threshold(100_000)  # importing numba makes many objects and next to no garbage
     sys.stdout, sys.stderr = Guarded(sys.stdout, fatal=True), Guarded(sys.stderr, fatal=False)
     explain_compiling()

@@ -27,6 +27,7 @@ R = TypeVar("R")
 # Kernels, Arrow and hashing release the GIL, so a few threads keep their cores busy and start at once. Many would
 # queue for the little that holds it, and then processes repay their second of start-up.
 _MOST_THREADS = 4
+_SPARE_THREADS = 2  # they run while others wait for the disk
 _WORTH_PROCESSES_BYTES = 256 << 20
 _WORTH_PROCESSES_UNDER_GIL_BYTES = 8 << 20  # for work that holds the GIL, where threads share one core
 
@@ -119,6 +120,29 @@ class Processes(_Pool):
         closing.join(1)
 
 
+class Joined(_Pool):
+    """Worker processes, and this process as one more. It has started already, so it works while they start."""
+
+    def __init__(self, others: _Pool) -> None:
+        super().__init__(futures.ThreadPoolExecutor(others.workers + 1), others.workers + 1)
+        self._others, self._working_here = others, threading.Lock()
+
+    def _run(self, function: Callable[[T], R], task: T) -> R:
+        if not self._working_here.acquire(blocking=False):
+            return self._others._submit(function, task).result()
+        try:
+            return function(task)
+        finally:
+            self._working_here.release()
+
+    def _submit(self, function: Callable[[T], R], task: T) -> futures.Future[R]:
+        return self._pool.submit(self._run, function, task)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        super().__exit__(kind)
+        self._others.__exit__(kind)
+
+
 @dataclass(frozen=True)
 class Engine:
     """Where the user wants tasks to run."""
@@ -141,8 +165,9 @@ class Engine:
             return open_cluster(self.ray, store, self.workers or (core_count() if self.ray == "local" else None))
         workers = self.workers or core_count()
         if self.uses_processes(input_bytes, wants_processes):
-            return Processes(workers)
-        return Threads(self.workers or workers + 1)  # one spare, to run while another waits for the disk
+            # Many workers would wait for their tasks while this process holds its GIL for one of its own.
+            return Processes(workers) if workers > _MOST_THREADS else Joined(Processes(workers - 1))
+        return Threads(self.workers or workers + _SPARE_THREADS)
 
 
 @dataclass(frozen=True)

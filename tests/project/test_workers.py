@@ -20,7 +20,7 @@ def test_the_executor_follows_each_stages_input(tmp_path, monkeypatch, workers, 
             started.append(self)
 
     def build(stage, work, build=Tokenize.build):
-        chosen.append(isinstance(work.executor, Processes))
+        chosen.append(isinstance(work.executor, Processes | pools.Joined))
         return build(stage, work)
 
     monkeypatch.setattr(pools, "Processes", Processes)
