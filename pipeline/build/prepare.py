@@ -3,16 +3,13 @@
 With nothing to build, it only reads manifests and calls `stat` on each file. It then imports no NumPy and no stage.
 """
 
-import importlib
-import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from pipeline.build.head_start import preloading, start_workers
 from pipeline.build.workspace import exclusive, tidy
 from pipeline.executors.pools import Engine, Workers
 from pipeline.observer import SILENT, Observer
@@ -38,9 +35,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# A thread that hashes needs the GIL twice for each megabyte. At the usual interval it would wait longer than it hashes.
-_SWITCH_SECONDS = 0.0005
-
 
 @dataclass(frozen=True)
 class Prepared:
@@ -55,12 +49,12 @@ class _Preparer:
         self, project: Project, engine: Engine, observer: Observer, update: bool = False, correct: bool = False
     ) -> None:
         self.project = project
-        self.engine = engine
         self.observer = observer
         self.update = update or correct
         self.correct = correct
         self.digests = DigestCache(project.store, observer=observer)
         self.resources = ExitStack()
+        self.workers = Workers(engine, project.store, self.resources)
         self._builder: Builder | None = None
 
     def binding_lock(self, declared: Declared, inputs: Inputs) -> Lock | None:
@@ -110,8 +104,7 @@ class _Preparer:
 
             store = self.project.store
             self.resources.enter_context(exclusive(store, self.observer))
-            workers = Workers(self.engine, store, self.resources)
-            self._builder = Builder(self.project, store, workers, self.digests, self.observer)
+            self._builder = Builder(self.project, store, self.workers, self.digests, self.observer)
         return self._builder
 
     def prepare(self, declared: Declared, inputs: Inputs, lock: Lock | None) -> Prepared:
@@ -142,33 +135,6 @@ class _Preparer:
             write_lock(self.project, arm.lock)
             register(self.project)
         return Prepared(arm, seconds, warnings, wrote_lock=lock is None and old != arm.lock)
-
-
-def _preload(arms: Iterable[Declared], root: Path) -> None:
-    with suppress(Exception):  # the build does it all again, and reports any failure
-        for module in ("pipeline.build.builder", "stages.tokenize.stage", "stages.native.jit", "pyarrow"):
-            importlib.import_module(module)
-        from stages.tokenize.tokenizer import read_ahead
-
-        if spec := next(filter(None, (arm.tokenizer_spec(root) for arm in arms)), None):
-            read_ahead(spec)
-
-
-@contextmanager
-def _preloading(arms: Iterable[Declared], root: Path, wanted: bool) -> Iterator[None]:
-    """Import numba and Arrow and parse a tokenizer on another thread, while the caller hashes the inputs."""
-    if not wanted:
-        yield
-        return
-    thread, interval = threading.Thread(target=_preload, args=(arms, root)), sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    thread.start()
-    try:
-        yield
-    finally:
-        if not isinstance(sys.exception(), KeyboardInterrupt):
-            thread.join()
-        sys.setswitchinterval(interval)
 
 
 def prepare(
@@ -204,8 +170,11 @@ def prepare(
         with preparer.resources:
             register(project)
             tidy(project.store)
-            with _preloading(arms.values(), project.root, preparer.update or not project.store.root.exists()):
+            is_first = not project.store.root.exists()
+            with preloading(arms.values(), project.root, preparer.update or is_first):
                 inputs = each(lambda name: find_inputs(project, arms[name], preparer.digests), arms)
+                if is_first:
+                    start_workers(preparer.workers, [(arms[name], inputs[name]) for name in inputs], project.root)
             locks = each(lambda name: preparer.binding_lock(arms[name], inputs[name]), inputs)
             return list(each(lambda name: preparer.prepare(arms[name], inputs[name], locks[name]), locks).values())
     finally:

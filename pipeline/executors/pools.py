@@ -52,6 +52,11 @@ class _Pool:
     def _submit(self, function: Callable[[T], R], task: T) -> futures.Future[R]:
         return self._pool.submit(function, task)
 
+    def warm_up(self, function: Callable[[T], object], task: T) -> None:
+        """Submit a task once for each worker. Nobody waits for it, or learns whether it failed."""
+        for _ in range(self.workers):
+            self._submit(function, task)
+
     def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
         running: deque[futures.Future[R]] = deque()
         try:
@@ -127,6 +132,9 @@ class Joined(_Pool):
         super().__init__(futures.ThreadPoolExecutor(others.workers + 1), others.workers + 1)
         self._others, self._working_here = others, threading.Lock()
 
+    def warm_up(self, function: Callable[[T], object], task: T) -> None:
+        self._others.warm_up(function, task)
+
     def _run(self, function: Callable[[T], R], task: T) -> R:
         if not self._working_here.acquire(blocking=False):
             return self._others._submit(function, task).result()
@@ -185,3 +193,10 @@ class Workers:
             executor = self.engine.open(self.store, input_bytes, wants_processes)
             self._started[kind] = self.resources.enter_context(executor)
         return self._started[kind]
+
+    def start_processes(self, input_bytes: int, function: Callable[[T], object], task: T) -> None:
+        """If a stage of this size that wants processes would get them, start them now and warm them up with a task."""
+        if self.engine.uses_processes(input_bytes, True) and isinstance(
+            pool := self.for_stage(input_bytes, True), _Pool
+        ):
+            pool.warm_up(function, task)

@@ -143,7 +143,9 @@ def between(typing_context: Any, text: Any, start: Any, low: Any, high: Any = No
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(_BYTE, 64)
-        least, span = (_spread(builder, vector, byte) for byte in (arguments[2], builder.sub(arguments[3], arguments[2])))
+        least, span = (
+            _spread(builder, vector, byte) for byte in (arguments[2], builder.sub(arguments[3], arguments[2]))
+        )
         lanes = builder.load(locate(context, builder, text, arguments[0], arguments[1], vector), align=1)
         return builder.bitcast(builder.icmp_unsigned("<=", builder.sub(lanes, least), span), _INT64)
 

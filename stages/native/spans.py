@@ -27,7 +27,7 @@ class Spans:
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> "Spans":
-        encoded = [text.encode() for text in texts]
+        encoded = list(map(str.encode, texts))
         sizes = np.fromiter(map(len, encoded), np.int64, len(encoded))
         ends = np.cumsum(sizes)
         return cls(np.frombuffer(b"".join(encoded), np.uint8), ends - sizes, ends)

@@ -4,7 +4,6 @@ import enum
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from operator import itemgetter
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -15,7 +14,6 @@ from stages.native.spans import Spans
 Message = dict[str, Any]
 REASONING = "reasoning_content"
 _SPEAKERS = ["user", "assistant"]
-role_of, _content_of = itemgetter("role"), itemgetter("content")
 _as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False, default=str).encode
 
 
@@ -47,7 +45,7 @@ class Dialogue:
 
     def texts(self) -> list[str]:
         if self.is_plain:
-            return list(map(_content_of, self.messages))
+            return [message["content"] for message in self.messages]
         return [message[key] for message in self.messages for key in self.TEXT_KEYS if key in message]
 
     def with_texts(self, texts: Iterator[str]) -> "Dialogue":

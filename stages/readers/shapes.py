@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from stages.native.spans import Spans
@@ -22,7 +23,7 @@ from stages.revisions import TokensRevision
 RECORD_OVERHEAD = 64  # added to each record's size, so that a batch of empty records is bounded too
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct):
     texts: list[bytes]
     id: bytes
     example: Dialogue | None
@@ -95,7 +96,7 @@ def _read(row: dict[str, Any] | list[Any], settings: ReadSettings) -> tuple[list
 def _plan(row: dict[str, Any], settings: ReadSettings) -> FieldNames:
     """Choose the fields of this row that are read."""
     # In a table of mixed shapes each example has the fields of all, so those that are not null are tried first.
-    filled = (key for key, value in row.items() if value is not None)
+    filled = [key for key, value in row.items() if value is not None]
     if settings.serves_records:
         with suppress(BadRecord):
             return plans.plan_for(tuple(filled), settings)

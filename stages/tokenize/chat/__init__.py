@@ -10,6 +10,7 @@ text itself. With one, `layout.py` does, and the hard part is to find the assist
 - `masks.py` uses both to find where each answer starts and ends.
 
 `stencils.py` reuses one dialogue's layout for all of its shape, where `watch.py` proves that the template allows it.
+`patterns.py` fills each dialogue's texts into such a layout.
 
 `rounds.py` cuts a dialogue into one sequence for each round, and `turn_keys.py` finds what of its turns was not read.
 

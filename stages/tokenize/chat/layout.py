@@ -16,6 +16,7 @@ from stages.errors import InputError
 from stages.readers.records import REASONING, Message
 from stages.tokenize.chat.marks import BREAK, END_THINK, THINK, Escaper
 from stages.tokenize.chat.masks import Edge, MaskedText
+from stages.tokenize.chat.patterns import Blanks, Pattern
 from stages.tokenize.chat.segments import Section, Segment, Segmenter
 from stages.tokenize.chat.settings import RESERVED_ARGUMENTS
 from stages.tokenize.chat.spelling import RESULT_TAGS, TOOLS, Speller
@@ -54,9 +55,9 @@ class Conditions(NamedTuple):
 class _Form:
     """The layout of a dialogue of placeholders."""
 
-    text: str  # as rendered, with a numbered field of `str.format` for each text of the dialogue
+    text: Blanks  # as it is rendered
     laid_out: LaidOut
-    pattern: "Pattern"
+    pattern: Pattern
     answers: list[int]  # which of the texts are answers
     unmatched_prompts: tuple[str, ...]  # a text that starts with one of these could match more of its prompt
 
@@ -173,7 +174,7 @@ class ChatLayout:
         except BadExample:
             return None
         return _Form(
-            _as_format(text),
+            Blanks([text]),
             found,
             Pattern(found.segments),
             [int(PLACEHOLDERS.findall(turn["content"])[0]) for turn in messages if turn["role"] == "assistant"],
@@ -208,33 +209,11 @@ class ChatLayout:
             rendered = self._speller.render(messages, None, arguments)
         except BadExample:  # perhaps at a special token that the data spells
             return None
-        if rendered != form.text.format(*texts) or any(texts[number][0].isspace() for number in form.answers):
+        if [rendered] != form.text.filled(texts) or any(texts[number][0].isspace() for number in form.answers):
             texts = [text.strip() for text in texts]
-            if rendered != form.text.format(*texts):
+            if [rendered] != form.text.filled(texts):
                 return None
         return form.laid_out._replace(segments=form.pattern.filled(texts))
-
-
-def _as_format(text: str) -> str:
-    return PLACEHOLDERS.sub(lambda found: f"{{{int(found[1])}}}", text.replace("{", "{{").replace("}", "}}"))
-
-
-class Pattern:
-    """Segments whose placeholders can be replaced by texts."""
-
-    def __init__(self, segments: list[Segment]) -> None:
-        self._texts = [_as_format(one.text) for one in segments]
-        self._supervised, self._leads = [one.supervised for one in segments], [one.has_lead for one in segments]
-        self._changes, self._tokens = [one.changes for one in segments], [one.token for one in segments]
-        has_texts = any(PLACEHOLDERS.search(prefix) for one in segments for prefix in one.changes)
-        self._change_formats = [list(map(_as_format, one.changes)) for one in segments] if has_texts else []
-
-    def filled(self, texts: list[str]) -> list[Segment]:
-        changes = self._changes
-        if self._change_formats:
-            changes = [tuple([prefix.format(*texts) for prefix in each]) for each in self._change_formats]
-        filled = [text.format(*texts) for text in self._texts]
-        return list(map(Segment, filled, self._supervised, self._leads, changes, self._tokens))
 
 
 def _inverted_edges(masked: MaskedText, messages: list[Message], untrained: frozenset[int]) -> list[Edge]:

@@ -10,12 +10,11 @@ id that reaches past it.
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from stages.native.spans import Spans
 from stages.tokenize.encoders.base import Encoder, any_of, shared_length
@@ -91,7 +90,7 @@ def encode_segments(encoder: Encoder, examples: list[list[Segment]]) -> Encoded:
     if not segments:
         offsets, nothing = np.zeros(len(examples) + 1, np.int64), Spans.of([""] * len(examples))
         return Encoded(np.empty(0, encoder.dtype), offsets, np.empty(0, np.uint8), nothing)
-    texts, supervised, leads, changes, tokens = (list(map(attrgetter(n), segments)) for n in Segment.__struct_fields__)
+    texts, supervised, leads, changes, tokens = zip(*map(astuple, segments), strict=True)
     spans = Spans.of(texts)
     ids, bounds = encoder.encode(spans, wrap=False)
     mask = np.repeat(np.array(supervised, np.uint8), np.diff(bounds))
@@ -118,8 +117,9 @@ def _flip_masks(
     encoder: Encoder, changes: Sequence[tuple[str, ...]], ids: np.ndarray, bounds: np.ndarray, mask: np.ndarray
 ) -> None:
     """Flip `mask`, in place, from each of a segment's `changes` to that segment's end."""
-    numbers: dict[str, int] = {}  # most prefixes are the same few prompts
-    which = np.array([numbers.setdefault(prefix, len(numbers)) for each in changes for prefix in each])
+    prefixes = list(chain.from_iterable(changes))
+    numbers = {prefix: number for number, prefix in enumerate(set(prefixes))}  # most are the same few prompts
+    which = np.array(list(map(numbers.__getitem__, prefixes)))
     flat, offsets = encoder.encode(Spans.of(numbers), wrap=False)
     owners = np.repeat(np.arange(len(changes)), list(map(len, changes)))
     starts, ends, firsts, sizes = bounds[owners], bounds[owners + 1], offsets[which], np.diff(offsets)[which]

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
 
-from stages.readers.records import REASONING, Dialogue, role_of
-from stages.tokenize.chat.layout import LONGEST_FORM, Conditions, Pattern
+from stages.readers.records import REASONING, Dialogue
+from stages.tokenize.chat.layout import LONGEST_FORM, Conditions
+from stages.tokenize.chat.patterns import Pattern
 from stages.tokenize.chat.segments import Segment
 from stages.tokenize.chat.watch import PLACEHOLDER
 
@@ -51,7 +52,7 @@ class Stencils:
     def of(self, dialogue: Dialogue) -> Stencil | None:
         if dialogue.tools is not None or dialogue.arguments or len(dialogue.messages) > LONGEST_FORM:
             return None
-        roles, keys = tuple(map(role_of, dialogue.messages)), tuple(map(tuple, dialogue.messages))
+        roles, keys = tuple([turn["role"] for turn in dialogue.messages]), tuple(map(tuple, dialogue.messages))
         return self._of_shape(
             roles, keys, dialogue.untrained, dialogue.prompt_turns, dialogue.is_instruction, dialogue.notes
         )

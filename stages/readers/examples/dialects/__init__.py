@@ -64,17 +64,20 @@ def _unusual_turns(example: Example, part: str) -> list[Any]:
     if isinstance(value, dict):
         with suppress(BadRecord):  # the reader of examples reports it
             value = as_list(value, part)
-    if not isinstance(value, list) or all(map(_is_plain, value)):
+    if not isinstance(value, list) or _are_plain(value):
         return []
     objects = [parsed if _has_speaker(parsed := as_object(turn)) else turn for turn in value]
     return [_without_nulls(turn) if isinstance(turn, dict) else turn for turn in objects]
 
 
-def _is_plain(turn: Any) -> bool:
-    if type(turn) is not dict or len(turn) != 2:
-        return False
-    role, text = turn.get("role") or turn.get("from"), turn.get("content") or turn.get("value")
-    return type(text) is str and type(role) is str and role in _PLAIN_ROLES
+def _are_plain(turns: list[Any]) -> bool:
+    for turn in turns:
+        if type(turn) is not dict or len(turn) != 2:
+            return False
+        role, text = turn.get("role") or turn.get("from"), turn.get("content") or turn.get("value")
+        if type(text) is not str or type(role) is not str or role not in _PLAIN_ROLES:
+            return False
+    return True
 
 
 def _has_speaker(turn: Any) -> bool:
