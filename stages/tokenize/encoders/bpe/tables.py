@@ -155,7 +155,7 @@ def _merges(model: Model, dtype: np.dtype) -> Merges:
         atoms = np.flatnonzero(lengths == 1)
         byte_ids[text[starts[atoms]]] = atoms
     # The tries have at most a node for each byte, and as a rule a third of that. A smaller table is faster.
-    edge_bits = min(23, (len(text) // 2 + sum(4 * len(token.text) for token in model.added)).bit_length())
+    edge_bits = min(23, (256 + len(text) // 2 + sum(4 * len(token.text) for token in model.added)).bit_length())
     pair_bits = (3 * count).bit_length()
     merges = Merges(
         text,
