@@ -1,4 +1,4 @@
-"""Count the cores that a process may use, for the executors and for whatever keeps a cache for each core."""
+"""Count the cores that a process may use."""
 
 import functools
 import math

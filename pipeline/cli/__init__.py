@@ -51,6 +51,10 @@ _NO_MEMORY = (
 )
 # Under `ulimit -v`, threads, shared libraries and C++ fail with errors of other types.
 _SIGNS_OF_NO_MEMORY = ("can't start new thread", "failed to map segment", "Cannot allocate memory", "bad_alloc")
+_LIBRARY_SETTINGS = {
+    "OPENBLAS_THREAD_TIMEOUT": "4",  # or the threads that NumPy starts spin for 0.1 s on every core
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # Arrow's own pool claims and clears some 25 MiB for each thread
+}
 
 # Every command, under its heading in `--help`.
 COMMANDS: dict[str, list[Any]] = {
@@ -191,7 +195,8 @@ def _run_to_the_end(arguments: Sequence[str]) -> int:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's idle threads spin for 0.1 s on every core
+    for name, value in _LIBRARY_SETTINGS.items():
+        os.environ.setdefault(name, value)
     gc.set_threshold(100_000)  # importing numba makes many objects and next to no garbage
     sys.stdout, sys.stderr = Guarded(sys.stdout, fatal=True), Guarded(sys.stderr, fatal=False)
     explain_compiling()
