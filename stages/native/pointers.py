@@ -111,7 +111,8 @@ def publish(typing_context: Any, words: Any, index: Any, value: Any = None) -> A
     """Set the uint32 `words[index]`. A thread that follows the new value also finds all that was written before it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store_atomic(arguments[2], locate(context, builder, words, *arguments[:2], _INT32), "release", 4)
+        place = locate(context, builder, words, arguments[0], arguments[1], _INT32)
+        builder.store_atomic(arguments[2], place, "release", 4)
 
     return types.void(words, types.int64, types.uint32), generate
 

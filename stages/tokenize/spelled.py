@@ -24,7 +24,7 @@ class _Finder:
         self.pattern = re.compile(any_of(tokens).pattern.encode())
         # For each byte that a token starts with, all that those tokens have in common.
         groups = groupby(sorted(spellings), lambda one: one[0])
-        self._openings = [commonprefix(list(alike)) for _, alike in groups]  # noqa: RUF071
+        self._openings = [commonprefix(list(alike)) or b"" for _, alike in groups]  # noqa: RUF071
         shortest = min(map(len, spellings), default=1)
         self._may_stand = np.zeros((shortest, 256), bool)  # by place in a token, and byte
         for spelling in spellings:

@@ -4,6 +4,8 @@ import hashlib
 import json
 import random
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -372,14 +374,46 @@ def test_a_byte_without_a_token_is_left_out_as_by_the_library(tmp_path):
 
 
 def test_a_full_cache_gives_no_wrong_ids(tmp_path):
-    """More short words than the table holds, and more long ones than the log. With no merges, an id is a byte."""
+    """The first text has more words than the cache holds, so the second gets a new one."""
     encoder = load(write(tmp_path, byte_level(), [SPELL[byte] for byte in range(256)], []))
     for count, length in ((2_400_000, 8), (60_000, 60)):
-        words = np.random.default_rng(0).integers(ord("a"), ord("z"), (count, length), np.uint8)
-        words[:, 0] = ord(" ")
-        text = np.concatenate([words, words[::-3]]).ravel()
-        ids, _ = encoder.encode(Spans(text, np.array([0]), np.array([len(text)])), wrap=False)
-        assert np.array_equal(ids, text)
+        assert_ids_are_bytes(encoder, random_words(count, length))
+
+
+def random_words(count, length):
+    words = np.random.default_rng(0).integers(ord("a"), ord("z"), (count, length), np.uint8)
+    words[:, 0] = ord(" ")
+    return np.concatenate([words, words[::-3]])
+
+
+def assert_ids_are_bytes(encoder, words):
+    """They are, under a tokenizer with no merges."""
+    text = words.ravel()
+    ids, _ = encoder.encode(Spans(text, np.array([0]), np.array([len(text)])), wrap=False)
+    assert np.array_equal(ids, text)
+
+
+def test_threads_that_fill_one_cache_with_the_same_words_get_no_wrong_ids(tmp_path):
+    """Together they fill it twice over, so it is also replaced while some of them still use it."""
+    encoder = load(write(tmp_path, byte_level(), [SPELL[byte] for byte in range(256)], []))
+    batches = [batch for length in (9, 15, 16, 40) for batch in np.array_split(random_words(400_000, length), 20)]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(partial(assert_ids_are_bytes, encoder), (batch for batch in batches for _ in range(4))))
+
+
+def test_words_of_every_length_come_back_from_the_cache(tmp_path):
+    """Words that differ only in their last byte, around the longest key and the longest cached text."""
+    encoder = load(write(tmp_path, byte_level(), [SPELL[byte] for byte in range(256)], []))
+    words = [b" " + b"a" * length + last for length in range(140) for last in (b"", b"b", b"c", b"\0")]
+    assert_ids_are_bytes(encoder, np.frombuffer(b"".join(words * 2), np.uint8))
+
+
+def test_tokens_that_share_no_start_fit_the_trie(tmp_path):
+    """Its first size assumes that most do."""
+    chance = random.Random(0)
+    words = ["".join(chance.choices("abcdefgh", k=60)) for _ in range(300)]
+    folder = write(tmp_path, byte_level(), [*SPELL.values(), *words], [], ignore_merges=True)
+    assert_as_library(folder, [*words, words[0][:-1]])
 
 
 def test_ids_over_65535(tmp_path):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
+from pipeline.build.compiling import JOBS
 from tests.projects import make_project
 
 # Runs a command, and prints the module of each function that this process compiles.
@@ -42,6 +43,11 @@ def test_a_first_build_compiles_on_two_cores_and_says_so(tmp_path):
         "stages.tokenize.encoders.unigram",
         "stages.documents.pieces_kernel",
     }
+
+
+def test_every_job_runs():
+    """A build would not tell, since it compiles whatever a job has missed."""
+    subprocess.run([sys.executable, "-m", "pipeline.build.compiling", *JOBS], check=True)
 
 
 def test_the_jobs_that_run_starts_need_only_the_packages_that_it_installs_first():

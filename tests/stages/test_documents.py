@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from stages.documents.edits.unspace import unspace
 from stages.documents.identity import LAST_UNKEYED_REVISION, DocumentFile
+from stages.documents.pieces_kernel import find_all
 from stages.documents.reading import read_documents, to_documents
 from stages.native.spans import Spans
 from stages.readers.records import Records
@@ -99,3 +100,10 @@ def test_edits_and_corrected_readers_enter_the_identity_of_documents():
     changes = [{}, {"revision": 1}, {"unspace": True}, {"revision": LAST_UNKEYED_REVISION + 1}]
     identities = [DocumentFile(None, msgspec.structs.replace(released, **change)).how_read for change in changes]
     assert identities == [{}, {}, *changes[2:]]
+
+
+@pytest.mark.parametrize("data", [b"", b"<", b"<|", b"a<<|<|>", b"<|<|" * 2000, b"<|<" * 2000])
+@pytest.mark.parametrize("needle", [b"<", b"<|", b"<|<"])
+def test_every_match_of_some_bytes_is_found(data, needle):
+    expected = [at for at in range(len(data)) if data.startswith(needle, at)]
+    assert find_all(np.frombuffer(data, np.uint8), needle).tolist() == expected

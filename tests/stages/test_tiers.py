@@ -91,4 +91,6 @@ def test_digests_are_compared_by_both_words(lab, first, second):
     with lab.store.draft() as draft, Threads(2) as threads, spill.scratch_of(work := Work(draft, threads)) as scratch:
         tables = [scratch.table(*half.T) for half in np.split(rows, [len(first)])]
         found = dict(np.hstack(list(spill.repeats(tables, work))).T.tolist())
+        narrowed = dict(np.hstack(list(spill.repeats(tables, work, leading=1))).T.tolist())
     assert found == {at: digests.index(digest) for at, digest in enumerate(digests) if digest in digests[:at]}
+    assert {(at, to) for at, to in found.items() if to < len(first)} <= narrowed.items() <= found.items()
