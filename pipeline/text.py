@@ -1,4 +1,4 @@
-"""Text from data or recipe, made safe to show."""
+"""Text for people: counts in words, and text from data or recipe made safe to show."""
 
 import re
 
@@ -20,3 +20,12 @@ def as_cell(text: str) -> str:
     ' =1+1 x;'=1+1 a-b
     """
     return _FORMULA.sub("'", inert(text))
+
+
+def counted(number: int, noun: str) -> str:
+    """Write a number and its noun.
+
+    >>> counted(1, "step"), counted(2000, "step")
+    ('1 step', '2,000 steps')
+    """
+    return f"{number:,} {noun}" + "s" * (number != 1)

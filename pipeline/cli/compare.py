@@ -51,7 +51,7 @@ def compare(
     check_output(project, plot, "--plot")
     if table:
         check_output(project, table, "--csv")
-        run_table(runs, project).write_csv(table)
+        run_table(runs, project, comparison).write_csv(table)
     draw_comparison(plot, comparison)
     for warning in comparison.warnings:
         Display().warn(warning)

@@ -6,6 +6,7 @@ import typer
 from pipeline.cli.options import ArmName, AsJson, Root, open_project
 from pipeline.cli.output import print_json, print_table, say, size
 from pipeline.cli.progress import Display
+from pipeline.text import counted
 
 
 def export(
@@ -28,7 +29,7 @@ def export(
         print_json(result)
     else:
         count, total = len(result.files), sum(pin.size for pin in result.files.values())
-        say(f"Wrote {count:,} file{'s' * (count > 1)} ({size(total)}) and manifest.json to {out}.", style="bold")
+        say(f"Wrote {counted(count, 'file')} ({size(total)}) and manifest.json to {out}.", style="bold")
         columns = list(next(iter(result.sources.values())))
         rows = [
             [source, *(f"{value:.6g}" if isinstance(value, float) else value for value in counts.values())]

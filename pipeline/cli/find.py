@@ -8,6 +8,7 @@ from pipeline.cli.options import ArmUnlessRun, AsJson, Root, open_project
 from pipeline.cli.output import print_json, say
 from pipeline.cli.progress import Display
 from pipeline.cli.runs import AskedRun, open_as_read, read_history, refuse_batching
+from pipeline.text import counted
 from stages.errors import InputError
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def _count(matches: int, limit: int) -> str:
 
 def _render_stages(found: "FoundInRun", asked: str, limit: int) -> None:
     for number, stage in enumerate(found.history):
-        heading = f"Stage {number}, {stage.steps:,} steps of {stage.arm}: "
+        heading = f"Stage {number}, {counted(stage.steps, 'step')} of {stage.arm}: "
         if stage.matches is None:
             heading += "not searched."
         else:

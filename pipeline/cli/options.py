@@ -51,6 +51,7 @@ Root = Annotated[
     typer.Option("--root", metavar="DIR", help="The project's folder. Default: the nearest at or above this one."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="Its name in the recipe.")]
 ArmName = Annotated[str, typer.Argument(metavar="ARM", help="An arm of the recipe.", autocompletion=_complete_arm)]
 ArmOrPattern = Annotated[
     str,

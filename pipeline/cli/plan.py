@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,13 +9,12 @@ from pipeline.cli.options import ArmName, AsJson, Root, open_project
 from pipeline.cli.output import console, print_json, print_table, say
 from pipeline.cli.progress import Display
 from pipeline.cli.runs import read_history
-from pipeline.text import inert
+from pipeline.text import counted, inert
 from stages.tokenize.chat.account import describe
 
 if TYPE_CHECKING:
     from pipeline.inspect.answers import Cleaning, PlanAfter, RunPlan
 
-_IDLE_RULE_OF_PRESET = re.compile(r'where \{ measure = "[\w-]+\.\w+".* removes 0')
 _SAMPLE_COLUMNS = 44
 _LOCK_NOTES = {
     "none": "It has no lock yet. `pipeline prepare {arm}` writes one.",
@@ -75,7 +73,7 @@ def _render_after(after: "PlanAfter", noun: str) -> None:
 
 
 def _render_run(plan: "RunPlan") -> None:
-    say(f"{plan.arm}: {plan.steps:,} steps in {plan.layout} batches of {plan.batch_size}", style="bold")
+    say(f"{plan.arm}: {counted(plan.steps or 0, 'step')} in {plan.layout} batches of {plan.batch_size}", style="bold")
     if isinstance(plan.phases, list):
         say(f"context {plan.context}, rows {plan.rows:,}, {plan.targets_per_step:,.0f} targets per step\n")
         print_table(
@@ -100,7 +98,7 @@ def _render_run(plan: "RunPlan") -> None:
 def _render_records(plan: "RunPlan") -> None:
     from pipeline.inspect.answers import describe_answers
 
-    say(f"{plan.arm}: {plan.steps:,} steps in batches of {plan.batch_size}", style="bold")
+    say(f"{plan.arm}: {counted(plan.steps or 0, 'step')} in batches of {plan.batch_size}", style="bold")
     say(f"unit {plan.unit}, epochs {plan.epochs}, context {plan.context}, records {plan.rows:,}\n")
     rows = [
         (name, f"{s.share:.2%}", f"{s.passes:.2f}", s.targets, s.unique_targets, s.repeated_targets)
@@ -136,11 +134,10 @@ def _render_cleaning(source: str, cleaning: "Cleaning") -> None:
         return "\n".join(line.plain for line in lines)
 
     say(f"\nFilters of {source}", style="bold")
-    rules = cleaning.annotated_rules
-    shown = [rule for rule in rules if not _IDLE_RULE_OF_PRESET.fullmatch(rule)]
+    shown = cleaning.annotated_rules(with_idle_presets=False)
     for rule in shown:
         say(one_line(f"  {rule}"))
-    if idle := len(rules) - len(shown):
+    if idle := len(cleaning.rules) - len(shown):
         say(f"  {idle} other " + ("rule of a preset removes" if idle == 1 else "rules of presets remove") + " nothing")
     say("  removed: " + ", ".join(f"{reason} {count:,}" for reason, count in cleaning.removed.items()))
     for found in cleaning.benchmarks:

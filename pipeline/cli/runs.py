@@ -8,6 +8,7 @@ import typer
 from pipeline.cli.options import named_arms, open_project
 from pipeline.cli.progress import Display
 from pipeline.recipe.sweeps import is_pattern
+from pipeline.text import counted
 from stages.errors import InputError
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def open_as_read(
             "so these may not be its rows. `pipeline verify --run` tells."
         )
     if step is not None and step >= state.step:
-        display.note(f"The run has done {state.step:,} steps, so it has not trained on step {step:,}.")
+        display.note(f"The run has done {counted(state.step, 'step')}, so it has not trained on step {step:,}.")
     if read.step != step:
         display.note(f"Step {step:,} of the run is step {read.step:,} in batches of {read.batch_size:,}.")
     return loaded, read.batch_size, read.layout, read.step

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.examples import epilog
-from pipeline.cli.options import AsJson, Root, open_project
+from pipeline.cli.options import AsJson, Name, Root, open_project
 from pipeline.cli.output import print_json, say
 from pipeline.cli.progress import Display
 
@@ -13,8 +13,6 @@ if TYPE_CHECKING:
 app = typer.Typer(
     name="tokenizer", help="Train a tokenizer, or copy one from the hub.", no_args_is_help=True, rich_markup_mode=None
 )
-
-Name = Annotated[str, typer.Argument(metavar="NAME", help="Its name in the recipe.")]
 
 
 @app.command(epilog=epilog("tokenizer train"))

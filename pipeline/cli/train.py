@@ -7,6 +7,7 @@ import typer
 
 from pipeline.cli.options import ArmOrPattern, AsJson, Root, named_arms, open_project
 from pipeline.cli.output import from_here, print_json, print_table, say
+from pipeline.text import counted
 
 if TYPE_CHECKING:
     from pipeline.train.loop import Trained
@@ -146,6 +147,6 @@ def _render(trained: "Trained", folder: Path) -> None:
         )
     summary = f"at loss {trained.last.loss:.4f}, receipt {state.receipt[:12]}, in {from_here(folder)}"
     if state.step == state.steps:
-        say(f"Finished {state.steps:,} steps {summary}", style="green")
+        say(f"Finished {counted(state.steps, 'step')} {summary}", style="green")
     else:
         say(f"Stopped after {state.step:,} of {state.steps:,} steps {summary}\nTrain there again to resume.")

@@ -10,6 +10,7 @@ from datetime import timedelta
 from pipeline.cli.output import console, say
 from pipeline.cli.progress import LOG_EVERY_SECONDS, Display
 from pipeline.runs.records import Evaluation, Step
+from pipeline.text import counted
 from pipeline.train.loop import Watcher
 
 _RECENT_STEPS = 50
@@ -67,7 +68,7 @@ class TrainingDisplay(Display, Watcher):
             f"{name} {score.bits_per_character if in_bits else score.loss:.4f}" for name, score in named.items()
         )
         summary = f"{scores} ({'bits per character' if in_bits else 'loss'})" if named else "no validation rows"
-        say(f"after {evaluation.step:,} steps: {summary}", stderr=True)
+        say(f"after {counted(evaluation.step, 'step')}: {summary}", stderr=True)
         for name, task in evaluation.tasks.items():
             accuracy = "" if task.accuracy is None else f", accuracy {task.accuracy:.4f}"
             say(f"  task {name}: {task.bits_per_byte:.4f} bits per byte{accuracy}", stderr=True)

@@ -7,6 +7,7 @@ import typer
 from pipeline.cli.options import ArmNames, AsJson, Root, named_arms, open_project
 from pipeline.cli.output import print_json, say, size
 from pipeline.cli.progress import Display
+from pipeline.text import counted
 
 if TYPE_CHECKING:
     from pipeline.transfer.contents import Moved
@@ -45,12 +46,10 @@ def pull(
 
 
 def _render(moved: "Moved", verb: str, direction: str, side: str) -> None:
-    def files(count: int) -> str:
-        return f"{count:,} file" + ("" if count == 1 else "s")
-
-    line = f"{verb} {', '.join(moved.arms)} {direction} {moved.url}: {files(moved.files)} ({size(moved.bytes)})"
+    line = f"{verb} {', '.join(moved.arms)} {direction} {moved.url}: "
+    line += f"{counted(moved.files, 'file')} ({size(moved.bytes)})"
     if moved.repaired_files:
         line += f", {moved.repaired_files:,} to repair damage"
     if moved.skipped_files:
-        line += f"; already {side}: {files(moved.skipped_files)} ({size(moved.skipped_bytes)})"
+        line += f"; already {side}: {counted(moved.skipped_files, 'file')} ({size(moved.skipped_bytes)})"
     say(f"{line}.")

@@ -7,6 +7,7 @@ import typer
 from pipeline.cli.options import ArmNames, AsJson, Ray, Root, Workers, named_arms, open_project
 from pipeline.cli.output import from_here, print_json, say, size
 from pipeline.cli.progress import Display
+from pipeline.text import counted
 from stages.errors import InputError
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def _verify_run(root: Path | None, run: Path, arm: str | None, as_json: bool) ->
     for number, stage in enumerate(() if as_json else verdict.history):
         if stage.ok:
             place = from_here(verdict.checkpoint) if stage is verdict.history[-1] else f"stage {number}"
-            replayed = f"replayed {stage.steps:,} steps to the receipt {stage.receipt[:12]} of {place}"
+            replayed = f"replayed {counted(stage.steps, 'step')} to the receipt {stage.receipt[:12]} of {place}"
             say(f"ok  {stage.arm}  {stage.digest[:12]}  {replayed}", style="green")
             if not is_locked_now(project, stage.arm, stage.digest):
                 say(f"    That is the run's own lock. The project no longer has `{stage.arm}` with this digest.")

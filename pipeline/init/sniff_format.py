@@ -13,6 +13,7 @@ from pipeline.recipe.presets import expand_presets
 from pipeline.recipe.schema import Source
 from pipeline.recipe.source_rules import check_source
 from pipeline.recipe.tables import settings_from
+from pipeline.text import counted
 from stages.documents.reading import read_documents
 from stages.errors import InputError
 from stages.readers import fields
@@ -142,7 +143,7 @@ def sniff(draft: SourceDraft, text_unit: str) -> str:
         if key in draft.values
     ]
     chosen += ["spaces between words removed"] * draft.source.unspace
-    return f"{len(files):,} {kind} file{'s' * (len(files) > 1)}, {', '.join(chosen)}"
+    return f"{counted(len(files), f'{kind} file')}, {', '.join(chosen)}"
 
 
 def _holds_examples(role: str, found: Description, given: dict[str, Any], file: str) -> bool:

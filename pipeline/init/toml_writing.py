@@ -15,11 +15,11 @@ def _spelled(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_spelled, value))}]"
     if isinstance(value, dict):
-        return "{ " + ", ".join(_assignment(*pair) for pair in value.items()) + " }"
+        return "{ " + ", ".join(assignment(*pair) for pair in value.items()) + " }"
     return format(value, "f") if isinstance(value, Decimal) else tomlkit.item(value).as_string()
 
 
-def _assignment(key: str, value: Any) -> str:
+def assignment(key: str, value: Any) -> str:
     return f"{tomlkit.key(key).as_string()} = {_spelled(value)}"
 
 
@@ -33,7 +33,7 @@ def table(*path: str, values: Mapping[str, Any], above: str = "", beside: Mappin
     lines = [f"# {line}" for line in above.splitlines()] + [f"[{tomlkit.key(path).as_string()}]"]
     for key, value in values.items():
         comment = (beside or {}).get(key)
-        lines.append(_assignment(key, value) + (f"  # {comment}" if comment else ""))
+        lines.append(assignment(key, value) + (f"  # {comment}" if comment else ""))
     for line in lines:
         if re.search("[\ud800-\udfff]", line):
             raise InputError(f"{line!a} is not valid UTF-8, which a recipe must be.\nRename or retype it.")

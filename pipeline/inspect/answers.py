@@ -5,6 +5,8 @@ from typing import Any, Literal
 import msgspec
 
 from pipeline.inspect.tasks import TaskSummary
+from pipeline.text import counted
+from stages.documents.presets.rules import preset_of
 
 LockState = Literal["none", "same", "differs", "unreadable"]
 
@@ -164,17 +166,17 @@ class Cleaning(msgspec.Struct):
     tests: list[WhereCount] = []
     edits: list[EditCount] = []
 
-    @property
-    def annotated_rules(self) -> list[str]:
-        """The rules, with each test's count and cut-off."""
+    def annotated_rules(self, *, with_idle_presets: bool = True) -> list[str]:
+        """List the rules, with each test's count and cut-off. A preset has many rules, of which most may be idle."""
         tests, edits, rules = iter(self.tests), iter(self.edits), []
         for rule in self.rules:
             if rule.startswith("edit "):
                 edit = next(edits)
-                rule += f" changes {edit.characters:,} characters in {edit.documents:,} document"
-                rule += "s" * (edit.documents != 1)
+                rule += f" changes {edit.characters:,} characters in {counted(edit.documents, 'document')}"
                 rule += f", and removes {edit.removed:,}" * bool(edit.removed)
             if rule.startswith("where ") and (test := next(tests)).removed is not None:
+                if not (with_idle_presets or test.removed) and preset_of(test.test.get("measure")):
+                    continue
                 rule += f" removes {test.removed:,}"
                 if test.lowest is not None:
                     rule += f"; cut-off {_short(test.lowest)}, keeps values up to {_short(test.highest)}"

@@ -74,8 +74,11 @@ class EvalRows:
 
     def head(self, n: int) -> "EvalRows":
         """Return at most `n` of the rows, evenly spaced."""
+        return EvalRows(self._arm, self._source, self._rows[self._evenly_spaced(n)])
+
+    def _evenly_spaced(self, n: int) -> np.ndarray:
         n = min(whole("n", n, 0), len(self))
-        return EvalRows(self._arm, self._source, self._rows[np.arange(n) * len(self) // max(n, 1)])
+        return np.arange(n) * len(self) // max(n, 1)
 
     def batches(self, size: int, style: str | None = None) -> BatchSequence:
         """Return `padded` batches of `size` rows in this style. The last batch may have fewer rows."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipeline.loader.arguments import ArgumentError, whole
+from pipeline.loader.arguments import ArgumentError
 from pipeline.loader.evaluation import NOT_IN_MIX, EvalRows, TextSizes
 from pipeline.loader.sequence import UNSCORED, Batch
 from pipeline.loader.styles import styled
@@ -57,8 +57,7 @@ class TaskRows(EvalRows):
 
     def head(self, n: int) -> "TaskRows":
         """Return at most `n` of the items, evenly spaced."""
-        n = min(whole("n", n, 0), len(self))
-        return TaskRows(self._stored, self._source, self._items[np.arange(n) * len(self) // max(n, 1)])
+        return TaskRows(self._stored, self._source, self._items[self._evenly_spaced(n)])
 
     @property
     def bytes(self) -> int:

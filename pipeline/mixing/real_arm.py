@@ -11,8 +11,8 @@ import numpy as np
 
 from pipeline.build.prepare import build_unlocked
 from pipeline.init.toml_writing import table
-from pipeline.mixing.drafts import Draft, draft, edited_recipe, save
 from pipeline.observer import Observer
+from pipeline.project.drafts import Draft, draft, edited_recipe, save
 from pipeline.project.folder import Project
 from pipeline.recipe.declared import Declared
 from stages.errors import InputError

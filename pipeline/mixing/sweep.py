@@ -11,9 +11,9 @@ import numpy as np
 
 from pipeline.build.prepare import build_unlocked
 from pipeline.init.toml_writing import table
-from pipeline.mixing.drafts import draft, edited_recipe, save
 from pipeline.mixing.real_arm import STRAY_ROWS, RealArm, measure_arm, weight_limits, writable
 from pipeline.observer import Observer
+from pipeline.project.drafts import draft, edited_recipe, save
 from pipeline.project.folder import Project
 from pipeline.recipe.reading import FILE_NAME
 from pipeline.recipe.train_settings import with_preset

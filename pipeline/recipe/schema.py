@@ -58,6 +58,11 @@ class Source(TierSettings, frozen=True, kw_only=True):
         return self.overflow or ("drop" if self.serves_records else "truncate" if self.unit == "example" else "split")
 
     @property
+    def sampled_parent(self) -> str | None:
+        """The parent of a slice that is only a `fraction` of it, as the slices of a sweep are."""
+        return self.parent if self.fraction and not self.where else None
+
+    @property
     def licence(self) -> dict[str, str]:
         return {key: getattr(self, key) for key in LICENCE_KEYS}
 

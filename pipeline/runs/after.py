@@ -10,7 +10,7 @@ from pipeline.project.artifacts import ArmArtifacts
 from pipeline.project.kept_arm import KeptArm, with_locked_tokenizer
 from pipeline.project.locked_arm import LockedArm
 from pipeline.runs.folder import Saved
-from pipeline.runs.history import History
+from pipeline.runs.history import History, Stage
 from pipeline.runs.recording import read_folder
 from stages.errors import InputError
 from stages.store.pins import Pin, pin_file
@@ -81,7 +81,15 @@ def _spellings(arm: LockedArm) -> list[tuple[bytes, str]]:
     return [(it, "" if it else encoder.decode([id], special=True)) for id, it in enumerate(encoder.token_bytes())]
 
 
-def check_same_ids(before: KeptArm, arm: Arm, observer: Observer) -> None:
+def stages_followed(history: History, arm: Arm, observer: Observer) -> list[Stage]:
+    """Return an earlier run's stages, each with its lock. Refuse an arm that cannot follow them."""
+    stages = history.with_every_lock(arm.locked.project, observer)
+    assert stages[-1].kept
+    _check_same_ids(stages[-1].kept, arm, observer)
+    return stages
+
+
+def _check_same_ids(before: KeptArm, arm: Arm, observer: Observer) -> None:
     """Refuse an arm in which an id of the stage before means something else. New ids after the old ones are fine."""
     old, new, project = before.lock, arm.locked.lock, arm.locked.project
     if not (old.tokenizer and new.tokenizer):

@@ -152,7 +152,8 @@ def _warnings(results: list[RunResult], evaluations: list[Evaluation], measure: 
             warnings.append(f"The runs scored different items of the task `{task}`, so its figures do not compare.")
     if any(score.rows < score.total_rows for evaluation in evaluations for score in evaluation.scores):
         warnings.append(
-            "Only a sample of the rows was scored. To score all, train new runs with `--set eval_rows=0 --out DIR`."
+            "Only a sample of the rows was scored. To score all, repeat each run's `train` command with "
+            "`--set eval_rows=0`."
         )
     return warnings
 

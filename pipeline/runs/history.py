@@ -183,10 +183,14 @@ class History:
         is_stream = found.checkpoint is not None and found.checkpoint.sampler_version is not None
         return Reading(span.batch_size, None if is_stream else span.layout, step and span.batch_number(step))
 
-    def logged_receipts(self, stage: int) -> dict[int, str]:
-        """Return the receipt after each step from the log of `pipeline train`, which only the last stage has."""
+    def with_logs(self, stage: int) -> Saved | None:
+        """Return a stage's checkpoint if its logs are here. Only a last stage that `pipeline train` ran has them."""
         state = self.stages[stage].checkpoint
-        return Saved(self.place, state).logged_receipts() if state and stage == len(self.stages) - 1 else {}
+        return Saved(self.place, state) if state and stage == len(self.stages) - 1 else None
+
+    def logged_receipts(self, stage: int) -> dict[int, str]:
+        """Return the receipt after each of a stage's steps, as far as its log is at hand."""
+        return saved.logged_receipts() if (saved := self.with_logs(stage)) else {}
 
     def with_every_lock(self, project: Project, observer: Observer = SILENT) -> list[Stage]:
         """Return the stages. A run that kept no lock is given the project's, if that serves the run's rows."""

@@ -19,7 +19,7 @@ from pipeline.loader.receipt import Receipt
 from pipeline.loader.sequence import Batch, BatchSequence, unsliced
 from pipeline.observer import Observer
 from pipeline.runs import history
-from pipeline.runs.after import check_same_ids
+from pipeline.runs.after import stages_followed
 from pipeline.runs.known import locate, remember
 from pipeline.runs.recording import FORMAT, TRAIL_DIGITS, Leg, Recording, Share, Span, decode, file_name, read_folder
 from pipeline.runs.replay import find_recorded_parting
@@ -126,9 +126,8 @@ class Recorder:
         if self._folder and (recording := read_folder(self._folder)):
             self.resume(history.stages_at(self._folder, recording), self._folder)
         elif self._after:
-            self._stages = history.History.read(self._after).with_every_lock(self._project)
-            assert self._stages[-1].kept
-            check_same_ids(self._stages[-1].kept, self._schedule.first.arm, _PythonWarnings())
+            before = history.History.read(self._after)
+            self._stages = stages_followed(before, self._schedule.first.arm, _PythonWarnings())
 
     def __repr__(self) -> str:
         return f"<recorder of arm {self._schedule.first.arm.name}, {self.step:,} steps done>"

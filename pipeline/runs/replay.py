@@ -3,7 +3,7 @@
 A replay costs what the loader and the receipt cost, and needs no torch.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.loader.arm import Arm, SplitFeed
@@ -14,6 +14,7 @@ from pipeline.runs.folder import METADATA, RunFolder, Saved
 from pipeline.runs.recording import TRAIL_DIGITS, Leg, Recording, find_recording
 from pipeline.runs.records import Checkpoint
 from pipeline.runs.slots import deal_advice, misdealt_digests
+from pipeline.text import counted
 from stages.errors import InputError
 
 
@@ -36,8 +37,13 @@ class Parting:
     """Where a run's rows first differ from an arm's."""
 
     step: int | None  # the first whose rows differ, where the run's log tells
-    explanation: str
-    command: str | None = None  # the part of the explanation that shows the arm's rows at that step
+    cause: str
+    command: str | None = None  # shows the arm's rows at that step
+    hint: str = ""
+
+    @property
+    def explanation(self) -> str:
+        return self.cause + (f" The arm's rows there: `{self.command}`." if self.command else "") + self.hint
 
 
 def _past_the_end(step: int) -> Parting:
@@ -46,7 +52,7 @@ def _past_the_end(step: int) -> Parting:
 
 def _other_rows(step: int, command: str, rank: int | None = None) -> Parting:
     where = f"step {step:,}" + ("" if rank is None else f", on rank {rank}")
-    return Parting(step, f"They part at {where}. The arm's rows there: `{command}`.", command)
+    return Parting(step, f"They part at {where}.", command)
 
 
 def find_parting(state: Checkpoint, arm: Arm, logged: dict[int, str], observer: Observer = SILENT) -> Parting | None:
@@ -68,7 +74,7 @@ def find_parting(state: Checkpoint, arm: Arm, logged: dict[int, str], observer: 
     if receipt.digest != state.receipt:
         return Parting(
             None,
-            f"After {state.step:,} steps the arm gives the receipt {receipt.digest[:12]}, "
+            f"After {counted(state.step, 'step')} the arm gives the receipt {receipt.digest[:12]}, "
             f"and the checkpoint holds {state.receipt[:12]}.",
         )
     return None
@@ -115,14 +121,14 @@ def find_recorded_parting(
                     if leg.shares[rank].trail[at : at + TRAIL_DIGITS] not in ("", own.digest[:TRAIL_DIGITS]):
                         command = SplitFeed(batches, 1).show_command(number)
                         found = _other_rows(step, command, rank if leg.world_size > 1 else None)
-                        return Parting(step, found.explanation + _deal_hint(recording, leg, step, arm, before), command)
+                        return replace(found, hint=_deal_hint(recording, leg, step, arm, before))
                 receipt.update_from([digests])
                 report(step + 1, recording.step)
             if gap := leg.gap():
                 return Parting(None, gap)
             for rank, own in ranks.items():
                 if own.digest != (held := leg.shares[rank].receipt):
-                    gives = f"After {leg.end:,} steps the arm gives rank {rank} the receipt {own.digest[:12]}"
+                    gives = f"After {counted(leg.end, 'step')} the arm gives rank {rank} the receipt {own.digest[:12]}"
                     return Parting(None, f"{gives}, and the run holds {held[:12]}.")
     return None
 

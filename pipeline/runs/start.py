@@ -16,7 +16,7 @@ from pipeline.observer import Observer
 from pipeline.project.lock import Lock
 from pipeline.project.locked_arm import LockedArm
 from pipeline.recipe.train_settings import TrainSettings, with_preset
-from pipeline.runs.after import Before, check_same_ids
+from pipeline.runs.after import Before, stages_followed
 from pipeline.runs.folder import RunFolder, Saved
 from pipeline.runs.history import FILE_NAME, Stage, check_same_past, stages_at
 from pipeline.runs.records import FORMAT, Checkpoint, Evaluation, Parent, Step
@@ -101,9 +101,8 @@ def weights_of(locked: LockedArm) -> dict[str, float]:
     """
     uses, weights = locked.kind.uses(locked.artifacts), dict[str, float]()
     for use in uses:
-        source = locked.declared.sources[use.source]
-        is_sample = source.fraction and not source.where and all(other.source != source.parent for other in uses)
-        name = source.parent if source.parent and is_sample else use.source
+        parent = locked.declared.sources[use.source].sampled_parent
+        name = parent if parent and all(other.source != parent for other in uses) else use.source
         weights[name] = weights.get(name, 0.0) + use.share
     return weights
 
@@ -176,9 +175,7 @@ def _warn_of_another_history(old: Checkpoint, new: Checkpoint, history: list[Ste
 
 
 def _stages_before(before: Before, arm: Arm, observer: Observer) -> list[Stage]:
-    stages = before.history.with_every_lock(arm.locked.project, observer)
-    assert stages[-1].kept
-    check_same_ids(stages[-1].kept, arm, observer)
+    stages = stages_followed(before.history, arm, observer)
     if saved := before.checkpoint:
         saved.check_files()
         if saved.state.step < saved.state.steps:

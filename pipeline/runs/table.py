@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.project.folder import Project
 from pipeline.project.locked_arm import open_locked
-from pipeline.runs.compare import compare, distinct_checkpoints
+from pipeline.runs.compare import Comparison, compare, distinct_checkpoints
 from pipeline.runs.folder import Saved
 from pipeline.runs.start import weights_of
 from pipeline.text import as_cell
@@ -60,9 +60,9 @@ def _weights(saved: Saved, project: Project | None) -> dict[str, float]:
     )
 
 
-def run_table(paths: Sequence[Path], project: Project | None = None) -> RunTable:
-    """Read the weights and the newest losses of the runs in these folders."""
-    comparison, checkpoints = compare(paths), distinct_checkpoints(paths)
+def run_table(paths: Sequence[Path], project: Project | None = None, comparison: Comparison | None = None) -> RunTable:
+    """Read the weights and newest losses of the runs in these folders. Give their `comparison` if it is at hand."""
+    comparison, checkpoints = comparison or compare(paths), distinct_checkpoints(paths)
     results = {result.run: result for group in comparison.groups for result in group.runs}
     weights = {name: _weights(saved, project) for name, saved in checkpoints.items()}
     unused = {source: 0.0 for by_source in weights.values() for source in by_source}

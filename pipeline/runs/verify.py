@@ -1,6 +1,6 @@
 """`verify --run`: replay every stage of a run on the arm that it was trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline.loader.arm import Arm, load_arm
@@ -50,10 +50,8 @@ def verify_stage(history: History, number: int, arm: Arm, observer: Observer = S
         subject = f"Stage {number} of the run" if history.stages[1:] else "The run"
         error = f"{subject} {project.relative(history.run)} did not consume the rows that arm `{arm.name}` serves.\n"
         if parting.command and not is_locked_now(project, arm.name, arm.digest):
-            command = f"{history.command('show')} --stage {number} --step {parting.step}"
-            error += parting.explanation.replace(parting.command, command)
-        else:
-            error += parting.explanation
+            parting = replace(parting, command=f"{history.command('show')} --stage {number} --step {parting.step}")
+        error += parting.explanation
         if arm.digest != state.digest:
             error += f"\nThe run was trained on the digest {state.digest[:12]}, and the lock has {arm.digest[:12]}."
     return StageVerdict(

@@ -32,7 +32,7 @@ class Evaluator:
         self.probe: dict[str, tuple[EvalRows, int]] = {}
         declared = arm.locked.declared
         for source in declared.arm.source_names:
-            if (own := declared.sources[source]).fraction and not own.where and own.parent in declared.arm.eval:
+            if declared.sources[source].sampled_parent in declared.arm.eval:
                 continue  # a sweep's slice, whose validation set is scored under its parent's name
             for chosen, rows in ((self.validation, arm.validation(source)), (self.probe, arm.probe(source))):
                 if len(rows):

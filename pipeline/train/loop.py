@@ -22,6 +22,7 @@ from pipeline.runs.plots import draw_losses
 from pipeline.runs.records import Checkpoint, Evaluation, Step
 from pipeline.runs.schedule import is_milestone, learning_rate
 from pipeline.runs.start import Origin, Start, plan_start
+from pipeline.text import counted
 from pipeline.train.evaluate import Evaluator
 from pipeline.train.learner import Learner, Measured
 from pipeline.train.model import Decoder, LanguageModel
@@ -213,7 +214,7 @@ def train(
             place = project.relative(origin.before.history.place)
             watcher.note(f"Starting stage {len(start.earlier)} from the weights of {place}, with a new optimizer.")
         watcher.note(
-            f"{name}: {state.steps:,} steps of {state.settings.batch_size:,} {state.settings.layout} rows, "
+            f"{name}: {counted(state.steps, 'step')} of {state.settings.batch_size:,} {state.settings.layout} rows, "
             f"{weights:,} parameters, on {world.size} × {world.device.type}."
         )
         return trainer.run(stop_after)

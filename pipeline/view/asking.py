@@ -23,7 +23,9 @@ def opened() -> Opened:
 
 def project() -> Project:
     """Return the project, whose recipe is read anew for each request."""
-    return g.setdefault("project", Project(opened().root))
+    if "project" not in g:
+        g.project = Project(opened().root)
+    return g.project
 
 
 def number(name: str, default: int = 0) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,13 +26,13 @@ class Chart:
     last: int
     left, top, right, floor = 48, 10, 990, 300
 
-    @property
+    @cached_property
     def _edges(self) -> np.ndarray:
         """The first step of each column of the plot, then the step after the last."""
         count = min(self.last - self.first + 1, _MOST_COLUMNS)
         return np.linspace(self.first, self.last + 1, count + 1).round().astype(np.int64)
 
-    @property
+    @cached_property
     def _range(self) -> tuple[float, float]:
         low, high = min(one.losses.min() for one in self.curves), max(one.losses.max() for one in self.curves)
         margin = max(0.05 * (high - low), 0.01)

@@ -7,7 +7,7 @@ from flask import Blueprint, abort, g, render_template, request
 from pipeline.inspect.browse.step import row_page
 from pipeline.inspect.lookups import batching_of
 from pipeline.inspect.losses import Curve, curves_of, score_table, spikes_of
-from pipeline.runs.folder import RunFolder, Saved
+from pipeline.runs.folder import RunFolder
 from pipeline.runs.history import History
 from pipeline.view.asking import history, number, open_arm
 from pipeline.view.chart import Chart
@@ -16,9 +16,7 @@ pages = Blueprint("runs", __name__)
 
 
 def _folder(run: History, stage: int) -> RunFolder | None:
-    """Return the folder with a stage's logs. Only the last stage has them, and only if `pipeline train` ran it."""
-    state = run.stages[stage].checkpoint
-    return Saved(run.place, state).run if state and stage == len(run.stages) - 1 else None
+    return saved.run if (saved := run.with_logs(stage)) else None
 
 
 @lru_cache(2)

@@ -17,6 +17,7 @@ from stages.store.shards import DOCUMENT, REJECTED, SAMPLES, UNEDITED, StoredSam
 @dataclass
 class EditLog:
     counts: Counter[str]  # those of the shard
+    _documents: int = 0
     _characters: list[np.ndarray] = field(default_factory=list)
     _digests: list[np.ndarray] = field(default_factory=list)
     _rejected: list[np.ndarray] = field(default_factory=list)
@@ -24,7 +25,8 @@ class EditLog:
 
     def add(self, edited: Edited, rows: np.ndarray) -> None:
         """Record these rows of a batch, which are the shard's next documents."""
-        first, outcomes = sum(map(len, self._characters)), edited.outcomes[rows]
+        first, outcomes = self._documents, edited.outcomes[rows]
+        self._documents += len(rows)
         self._characters.append(edited.before.characters[rows])
         self._digests.append(edited.before.digests[rows])
         rejected = np.flatnonzero(outcomes[:, REJECTED_BY])

@@ -111,9 +111,19 @@ def test_add_copies_only_the_tokenizer_and_names_its_eos(project):
     assert "never overwritten" in cli(project, "tokenizer", "add", "gpt2", "openai-community/gpt2", status=2).err
 
 
+def test_a_recipe_keeps_its_encoding_and_line_ends_when_a_table_is_added(project):
+    recipe = project / "manifests/recipe.toml"
+    before = recipe.read_text(encoding="utf-8").replace("\n", "\r\n").encode("utf-16")
+    recipe.write_bytes(before)
+    cli(project, "tokenizer", "train", "new", "--vocab-size", 300)
+    assert recipe.read_bytes().startswith(before) and "new" in Project(project).recipe.tokenizers
+    assert "\n" not in recipe.read_bytes().decode("utf-16").replace("\r\n", "")
+
+
 def test_a_recipe_that_cannot_be_appended_to_is_left_alone(project):
     recipe = project / "manifests/recipe.toml"
-    recipe.write_bytes(recipe.read_text(encoding="utf-8").encode("utf-16"))
+    path = 'path = "manifests/tokenizers/small.model"'
+    edit_recipe(project, f"[tokenizers.small]\n{path}", f"tokenizers = {{ small = {{ {path} }} }}")
     before = recipe.read_bytes()
     assert "[tokenizers.new]" in cli(project, "tokenizer", "train", "new", "--vocab-size", 300).out
     assert recipe.read_bytes() == before

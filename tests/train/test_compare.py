@@ -77,5 +77,5 @@ def test_the_advice_on_a_sample_of_rows_works(root, tmp_path):
         train(root, "fresh", tmp_path / run, "--steps", 1, eval_rows=rows)
         return " ".join(cli(root, "compare", tmp_path / run, "--json").json["warnings"])
 
-    assert "train new runs with `--set eval_rows=0 --out DIR`" in warnings("first", 1)
-    assert "sample" not in warnings("second", 0)
+    assert "repeat each run's `train` command with `--set eval_rows=0`" in warnings("first", 1)
+    assert "sample" not in warnings("first", 0)

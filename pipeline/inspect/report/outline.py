@@ -147,7 +147,7 @@ def _lengths(card: Card, name: str, colour: int) -> Iterator[Block]:
 def _cleaning(cleaning: Cleaning) -> Iterator[Block]:
     counts = ", ".join(f"{reason} {count:,}" for reason, count in cleaning.removed.items())
     yield Facts(
-        {**{f"Rule {number}": rule for number, rule in enumerate(cleaning.annotated_rules, 1)}, "Removed": counts}
+        {**{f"Rule {number}": rule for number, rule in enumerate(cleaning.annotated_rules(), 1)}, "Removed": counts}
     )
     changes: list[list[Cell]] = [
         [n, it.id, it.before, it.after] for n, edit in enumerate(cleaning.edits, 1) for it in edit.samples

@@ -15,6 +15,7 @@ from pipeline.project.inputs import Inputs
 from pipeline.project.kind import ArmKind, EntryUse
 from pipeline.project.lock import LockedEpoch, LockedTokenizer
 from pipeline.recipe.schema import MixEntry
+from pipeline.text import counted
 from stages.errors import InputError
 from stages.store.pins import HEADER_BYTES, digest_of
 from stages.store.views import EpochMaps, Tiers, WindowIndex
@@ -204,7 +205,7 @@ class Kind(ArmKind):
     @property
     def extent(self) -> str:
         epochs = self.declared.arm.epochs
-        return f"{epochs} epoch{'s' * (epochs > 1)}"
+        return counted(epochs, "epoch")
 
 
 def _how_many_fit(counts: dict[str, int], context: int) -> str:
