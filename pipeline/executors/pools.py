@@ -66,14 +66,14 @@ class _Pool:
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()
-        except futures.BrokenExecutor:
-            raise PipelineError(
-                "A worker died, perhaps for lack of memory.\n"
-                "Run the command again, with fewer `--workers` if it recurs. Finished tasks are kept."
-            ) from None
-        except Exception:
+        except Exception as error:
             # No task may still be writing when the caller clears up.
             futures.wait([future for future in running if not future.cancel()])
+            if isinstance(error, futures.BrokenExecutor):
+                raise PipelineError(
+                    "A worker died, perhaps for lack of memory.\n"
+                    "Run the command again, with fewer `--workers` if it recurs. Finished tasks are kept."
+                ) from None
             raise
 
 
@@ -105,16 +105,19 @@ class Processes(_Pool):
         pool = futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_start_worker)
         super().__init__(pool, workers)
         self._processes = pool._processes  # the public way to kill them needs Python 3.14
+        self._starter = futures.ThreadPoolExecutor(
+            1, initializer=signal.pthread_sigmask, initargs=(signal.SIG_BLOCK, [signal.SIGINT])
+        )
 
     def _submit(self, function: Callable[[T], R], task: T) -> futures.Future[R]:
-        """Submit with SIGINT blocked. Workers start here and inherit the mask, so Ctrl-C reaches only this process."""
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            return super()._submit(function, task)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        """Submit on a thread that blocks SIGINT, because workers start here.
+
+        They inherit the mask, so Ctrl-C reaches only this process, and it never leaves a worker half started.
+        """
+        return self._starter.submit(self._pool.submit, function, task).result()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._starter.shutdown(cancel_futures=True)
         if kind is not KeyboardInterrupt:
             return super().__exit__(kind)
         for process in list(self._processes.values()):
@@ -174,7 +177,7 @@ class Engine:
         workers = self.workers or core_count()
         if self.uses_processes(input_bytes, wants_processes):
             # Many workers would wait for their tasks while this process holds its GIL for one of its own.
-            return Processes(workers) if workers > _MOST_THREADS else Joined(Processes(workers - 1))
+            return Joined(Processes(workers - 1)) if 1 < workers <= _MOST_THREADS else Processes(workers)
         return Threads(self.workers or workers + _SPARE_THREADS)
 
 
@@ -196,7 +199,6 @@ class Workers:
 
     def start_processes(self, input_bytes: int, function: Callable[[T], object], task: T) -> None:
         """If a stage of this size that wants processes would get them, start them now and warm them up with a task."""
-        if self.engine.uses_processes(input_bytes, True) and isinstance(
-            pool := self.for_stage(input_bytes, True), _Pool
-        ):
+        pool = self.for_stage(input_bytes, True) if self.engine.uses_processes(input_bytes, True) else None
+        if isinstance(pool, _Pool):
             pool.warm_up(function, task)

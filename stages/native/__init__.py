@@ -2,7 +2,7 @@
 
 jit          compiles a function with numba and caches the machine code
 link_only    keeps numba from optimizing each subroutine by itself, which saves a fifth of the compiling
-pointers     unchecked memory access inside kernels: pointers, copies, prefetching and bit masks of 64 bytes
+pointers     unchecked memory access inside kernels: pointers, copies, atomic steps, prefetching and bit masks
 addresses    reads mapped files by address
 simd_bytes   vectors of 32 bytes, for the JSON kernel
 simd_floats  vectors of 8 numbers, for the Unigram kernel

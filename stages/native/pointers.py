@@ -134,8 +134,8 @@ def prefetch(typing_context: Any, pointer: Any, index: Any = None) -> Any:
 
 def _spread(builder: Any, vector: Any, value: Any) -> Any:
     """Generate a vector that has `value` in every lane."""
-    first, everywhere = builder.insert_element(vector(None), value, _INT32(0)), ir.VectorType(_INT32, vector.count)
-    return builder.shuffle_vector(first, vector(None), everywhere(None))
+    first = builder.insert_element(vector(None), value, _INT32(0))
+    return builder.shuffle_vector(first, vector(None), ir.VectorType(_INT32, vector.count)(None))
 
 
 @intrinsic

@@ -28,6 +28,13 @@ PIPELINE_ON_PROCESSES = [
     "import pipeline.cli, pipeline.executors.pools as e\n"
     "e._MOST_THREADS = e._WORTH_PROCESSES_BYTES = 0; pipeline.cli.main()",
 ]
+# The same, but this process is one of the workers.
+PIPELINE_AMONG_PROCESSES = [
+    sys.executable,
+    "-c",
+    "import pipeline.cli, pipeline.executors.pools as e\n"
+    "e.Engine.uses_processes = lambda *_: True; pipeline.cli.main()",
+]
 
 
 def make_wide_project(root):

@@ -9,6 +9,7 @@ import pytest
 
 from tests.faults.builds import (
     PIPELINE,
+    PIPELINE_AMONG_PROCESSES,
     PIPELINE_ON_PROCESSES,
     Job,
     assert_only_whole_artifacts,
@@ -33,7 +34,9 @@ def test_three_builds_at_once(wide, clean, gate):
     assert sorted(name for name in gate.log() if not name.startswith("epoch")) == sorted(shard_keys(clean))
 
 
-@pytest.mark.parametrize("command", [PIPELINE, PIPELINE_ON_PROCESSES], ids=["threads", "processes"])
+@pytest.mark.parametrize(
+    "command", [PIPELINE, PIPELINE_ON_PROCESSES, PIPELINE_AMONG_PROCESSES], ids=["threads", "processes", "joined"]
+)
 def test_ctrl_c_does_not_wait_for_tasks(wide, clean, gate, command):
     gate.close(after=3)
     with Job([*command, *PREPARE], wide, gate.environment) as job:

@@ -35,7 +35,6 @@ SHORT_BYTES = 1 << 11  # texts shorter than this, on average, are worth joining
 JOINED_BYTES = 1 << 15  # text in one joined string
 CUT_CONTEXT = 1 << 10  # text on each side that shows whether a cut changes ids
 CUT_TRIES = 8
-_MARKS = "!#$%&*+,-./:;=?@"
 # A place to cut a long text: between visible text and a space, an LF, or a Chinese full stop or comma.
 _CUT = re.compile(rb"(?<=[^\s])(?:[ \n]|\xe3\x80\x82|\xef\xbc\x8c)")
 
@@ -80,9 +79,9 @@ class TokenizerJsonEncoder(Encoder):
         self._unknown = json_definition.unknown_id(definition)
 
         # A single character of the model's alphabet has no other spelling, so it keeps its id.
-        secret = _as_marks(secrets.token_hex(8))
+        secret = _as_letters(secrets.token_hex(8))
         hidden = [text for text in specials if len(text) > 1 or text not in ids]
-        aliases = {text: f"\x01{secret}{_as_marks(str(number))}\x01" for number, text in enumerate(hidden)}
+        aliases = {text: f"\x01{secret}{_as_letters(str(number))}\x01" for number, text in enumerate(hidden)}
         self._joint = f"\x01{secret}\x01"
         listed = ids | {text: token["id"] for text, token in added.items()}
         json_definition.switch_off_extras(definition)
@@ -110,7 +109,7 @@ class TokenizerJsonEncoder(Encoder):
         )
         self._special = {ids[text] for text in specials}
         self._spellings = {alias: text for text, alias in aliases.items()}
-        self._alias = re.compile(f"\x01{re.escape(secret)}[{re.escape(_MARKS)}]+\x01")
+        self._alias = re.compile(f"\x01{secret}[a-p]+\x01")
         self._joint_id = id_of(self._joint)
         ignores_position = json_definition.ignores_position(definition)
         self._may_join = ignores_position and self._joint_id >= self.vocabulary.size
@@ -244,9 +243,12 @@ def _runs(spans: Spans, size: int) -> list[slice]:
     return [slice(low, high) for low, high in pairwise([*starts, len(spans)])]
 
 
-def _as_marks(digits: str) -> str:
-    """Spell hexadecimal digits as punctuation. The kernel never cuts inside such an alias, so it can cache it."""
-    return digits.translate(str.maketrans("0123456789abcdef", _MARKS))
+def _as_letters(digits: str) -> str:
+    """Spell digits as letters, because the kernel is quickest on an alias that is one word.
+
+    The length and the shape of aliases must stay: they move the kernel's cuts, on which the ids of old locks depend.
+    """
+    return digits.translate(str.maketrans("0123456789", "ghijklmnop"))
 
 
 def load(spec: TokenizerSpec, files: dict[str, Path]) -> Encoder:

@@ -32,7 +32,7 @@ SIZE_SHIFT, WITHOUT_SIZE = uint64(56), uint64((1 << 57) - 1)  # the size is even
 IS_LONG = uint64(0xFE)  # another byte that UTF-8 never has
 MIX_LOW, MIX_HIGH = uint64(0x9E3779B97F4A7C15), uint64(0xD6E8FEB86659FD93)
 # For each length, the padding of a key. A phrase that is too long is all padding, which no record's key is.
-PADDING = np.frombuffer(b"".join(bytes(size % 16).ljust(16, b"\xff") for size in range(17)), uint64)
+KEY_PADDING = np.frombuffer(b"".join(bytes(size % 16).ljust(16, b"\xff") for size in range(17)), uint64)
 WITHOUT_LAST_BYTE = uint64((1 << 56) - 1)
 
 
@@ -44,12 +44,14 @@ class Cache(NamedTuple):
 
     @classmethod
     def new(cls) -> "Cache":
+        # With `np.zeros`, each page would fault twice: when it is first read, and when it is first written.
         slots = _aligned(np.full((SLOTS << BUCKET_BITS) + 16, 0, np.uint32))[: SLOTS << BUCKET_BITS]
         log = _aligned(np.empty(LOG_END + 8, uint64))[:LOG_END]
         log[:STEP] = IS_LONG
-        return cls(slots, log, np.array([PAGE]), np.array([PAGE - 1]))
+        return cls(slots, log, np.array([PAGE]), np.empty(0, int64))
 
     def for_a_thread(self) -> "Cache":
+        """Return the same cache, with a full page as the thread's own, so that its first record claims one."""
         return self._replace(own_end=np.array([PAGE - 1]))
 
     @property
@@ -65,14 +67,14 @@ def _aligned(array: np.ndarray) -> np.ndarray:
 @subroutine
 def _short_key(text: Pointer, at: int, size: int) -> tuple[int, int]:
     """Return the two halves of the key of a phrase of up to KEY_BYTES + 1 bytes. This reads 16 bytes."""
-    low = read(text, at, uint64) | PADDING[uint64(2 * size)]
-    return low, (read(text, at + 8, uint64) | PADDING[uint64(2 * size + 1)]) & WITHOUT_LAST_BYTE
+    low = read(text, at, uint64) | KEY_PADDING[uint64(2 * size)]
+    return low, (read(text, at + 8, uint64) | KEY_PADDING[uint64(2 * size + 1)]) & WITHOUT_LAST_BYTE
 
 
 @subroutine
 def _eight(text: Pointer, at: int, left: int) -> int:
     """Read eight bytes of a text of which `left` bytes remain, padded."""
-    return read(text, at, uint64) | PADDING[uint64(2 * min(left, 8))]
+    return read(text, at, uint64) | KEY_PADDING[uint64(2 * min(left, 8))]
 
 
 @subroutine

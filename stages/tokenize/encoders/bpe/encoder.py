@@ -1,7 +1,7 @@
 """Run the BPE kernel. Its tables are built on first use, so that decoding never imports numba."""
 
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from stages.tokenize.encoders.bpe.rules import UNICODE
 if TYPE_CHECKING:
     from stages.tokenize.encoders.bpe.cache import Cache
     from stages.tokenize.encoders.bpe.tables import Scratch, Tables
+
+# The cuts of old locks. Whether a wrong cut takes effect depends on the cuts before it, so none of them may change.
+# An apostrophe is never cut off letters anyway.
+_OLD_CUTS: dict[str, Any] = {"first_opener": 0, "last_opener": 0, "alias_end": ord("'")}
 
 
 class BpeKernel:
@@ -38,7 +42,7 @@ class BpeKernel:
             self._tables = self._tables or self._build_tables(self._cache)
             idle = self._idle
             scratch = idle.pop() if idle else Scratch.new(self._cache)
-        tables = self._tables._replace(first_opener=0, last_opener=0) if cuts_all_indents else self._tables
+        tables = self._tables._replace(**_OLD_CUTS) if cuts_all_indents else self._tables
         encoded = encode_spans(tables, scratch, spans, bos, eos)
         idle.append(scratch)
         return encoded

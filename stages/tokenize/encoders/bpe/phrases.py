@@ -4,7 +4,7 @@ Vector instructions find the cuts, which are places where every covered split en
 
 - before a space that follows no white space;
 - before the last space of an indent, unless what follows is a digit or may start an added token;
-- within ASCII, after a run of letters, unless an apostrophe follows;
+- within ASCII, after a run of letters, unless an apostrophe or the end of a special token's alias follows;
 - at both ends of a run of digits, unless white space precedes, and between digits that the tokenizer keeps apart;
 - before a letter or digit that starts a line, if the line before ends in no white space.
 
@@ -117,6 +117,7 @@ def _cut_block(tables: Tables, scratch: Scratch, data: Pointer, at: int, end: in
         after_visible, visible = _shifted(visible, between(block, start, SPACE + 1, 0xFF))
         after_plain, plain = _shifted(plain, between(block, start, 0, 0x7F))
         found = after_letter & plain & ~letters & ~between(block, start, APOSTROPHE, APOSTROPHE)
+        found &= ~between(block, start, tables.alias_end, tables.alias_end)
         found |= (after_digit ^ digits) & plain & after_plain & after_visible
         ends_indent = between(block, start + 1, SPACE + 1, 0x7F) & ~between(block, start + 1, 0x30, 0x39) & indents
         ends_indent &= ~between(block, start + 1, tables.first_opener, tables.last_opener)

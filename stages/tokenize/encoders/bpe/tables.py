@@ -61,6 +61,7 @@ class Tables(NamedTuple):
     # for words, so an indent in front of one keeps its last space.
     first_opener: int
     last_opener: int
+    alias_end: int  # no run of letters is cut off this byte, so that the cache gets a special token's alias whole
     cuts_digits: bool  # whether to cut between two digits
     has_prefix: bool  # whether the start of a text differs from what follows a cut
     ignore_merges: bool
@@ -130,6 +131,7 @@ def build_tables(model: Model, dtype: np.dtype, unicode: Unicode) -> Tables:
         cuts_indents=not (rules.meta_space or strips.any() or starts_added[:, list(b" \t\n\r")].any()),
         first_opener=min(openers),
         last_opener=max(openers),
+        alias_end=1,
         cuts_digits=not merges.crossed[DIGITS, DIGITS].any() if rules.meta_space else rules.digits == 1,
         has_prefix=rules.prepends or rules.prefix != NEVER,
         ignore_merges=model.ignore_merges,
