@@ -65,11 +65,11 @@ def _compile_maps() -> None:
 
 
 def _compile_targets() -> None:
-    from stages.epochs.kernels import room_for_crops, sum_cropped, take_fitting
+    from stages.epochs.kernels import sum_cropped, take_fitting
 
     nothing, zero = np.empty(0, np.int64), np.uint64(0)
     windows, numbers = read_only(np.empty(0, np.uint64)), read_only(np.empty(0, np.uint32))
-    sum_cropped(windows, nothing, nothing, np.empty(0, np.uint64), zero, zero, nothing, *room_for_crops())
+    sum_cropped(windows, nothing, nothing, np.empty(0, np.uint64), zero, zero, nothing)
     take_fitting(windows, numbers, np.empty(0, np.uint32), 0, zero, zero, zero)
 
 

@@ -51,10 +51,9 @@ def preloading(arms: Iterable[Declared], root: Path, wanted: bool) -> Iterator[N
         sys.setswitchinterval(interval)
 
 
-def start_workers(workers: Workers, arms: Iterable[tuple[Declared, Inputs]], root: Path) -> None:
-    """Start the processes that the first arm's dialogues will need, so that they get ready while this one does."""
-    for declared, inputs in list(arms)[:1]:
-        sources = (inputs[name] for name in inputs if name in declared.sources and declared.sources[name].has_dialogues)
-        largest = max((sum(file.pin.size for file in source.files) for source in sources), default=0)
-        with suppress(Exception):
-            workers.start_processes(largest, _get_ready_to_tokenize, declared.tokenizer_spec(root))
+def start_workers(workers: Workers, declared: Declared, inputs: Inputs, root: Path) -> None:
+    """Start the processes that an arm's dialogues will need, so that they get ready while this one does."""
+    sources = (inputs[name] for name in inputs if name in declared.sources and declared.sources[name].has_dialogues)
+    largest = max((sum(file.pin.size for file in source.files) for source in sources), default=0)
+    with suppress(Exception):
+        workers.start_processes(largest, _get_ready_to_tokenize, declared.tokenizer_spec(root))

@@ -170,11 +170,11 @@ def prepare(
         with preparer.resources:
             register(project)
             tidy(project.store)
-            is_first = not project.store.root.exists()
-            with preloading(arms.values(), project.root, preparer.update or is_first):
+            is_first_build = not project.store.root.exists()
+            with preloading(arms.values(), project.root, preparer.update or is_first_build):
                 inputs = each(lambda name: find_inputs(project, arms[name], preparer.digests), arms)
-                if is_first:
-                    start_workers(preparer.workers, [(arms[name], inputs[name]) for name in inputs], project.root)
+                if is_first_build and (first := next(iter(inputs), None)):
+                    start_workers(preparer.workers, arms[first], inputs[first], project.root)
             locks = each(lambda name: preparer.binding_lock(arms[name], inputs[name]), inputs)
             return list(each(lambda name: preparer.prepare(arms[name], inputs[name], locks[name]), locks).values())
     finally:

@@ -76,13 +76,22 @@ def _add_crops(
         lost[epoch] += np.int64(total)
 
 
-def room_for_crops() -> np.ndarray:
-    """Make two lists of window numbers, short enough that their windows stay in the cache from salt to salt."""
-    return np.empty((2, 1024), np.uint64)
+def sum_cropped(
+    windows: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    salts: np.ndarray,
+    below: np.uint64,
+    minimum: np.uint64,
+    lost: np.ndarray,
+) -> int:
+    """Sum the uncropped targets of the windows in the ranges. Add to `lost[e]` what `salts[e]` crops off them."""
+    croppable, chosen = np.empty((2, 1024), np.uint64)  # so few that their windows stay in the cache from salt to salt
+    return _sum_cropped(windows, starts, ends, salts, below, minimum, lost, croppable, chosen)
 
 
 @kernel
-def sum_cropped(
+def _sum_cropped(
     windows: np.ndarray,
     starts: np.ndarray,
     ends: np.ndarray,
@@ -93,10 +102,6 @@ def sum_cropped(
     croppable: np.ndarray,
     chosen: np.ndarray,
 ) -> int:
-    """Sum the uncropped targets of the windows in the ranges. Add to `lost[e]` what `salts[e]` crops off them.
-
-    The last two arrays are from `room_for_crops`.
-    """
     total, count = u64(0), u64(0)
     for which in range(len(starts)):
         prefetch(windows, starts[min(which + 4, len(starts) - 1)])

@@ -58,7 +58,7 @@ class _CountTask:
 
 def _count_targets(task: _CountTask) -> np.ndarray:
     """Count the targets before the crop, then after it in each epoch, as int64[1 + epochs]."""
-    from stages.epochs.kernels import room_for_crops, sum_cropped
+    from stages.epochs.kernels import sum_cropped
 
     values, lost = npy.load(task.file), np.zeros(1 + len(task.epochs), np.int64)
     if task.supervised:
@@ -66,8 +66,7 @@ def _count_targets(task: _CountTask) -> np.ndarray:
     epochs = task.epochs if task.crop.probability else ()
     salts = np.array([task.crop.arguments(task.seed, epoch)[0] for epoch in epochs], np.uint64)
     _, below, minimum = task.crop.arguments(task.seed, 0)
-    starts, ends = task.ranges.starts, task.ranges.ends
-    return sum_cropped(values, starts, ends, salts, below, minimum, lost[1:], *room_for_crops()) - lost
+    return sum_cropped(values, task.ranges.starts, task.ranges.ends, salts, below, minimum, lost[1:]) - lost
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,7 @@ def prefetch(typing_context: Any, pointer: Any, index: Any = None) -> Any:
     return types.void(pointer, types.int64), generate
 
 
-def _spread(builder: Any, vector: Any, value: Any) -> Any:
+def in_every_lane(builder: Any, vector: Any, value: Any) -> Any:
     """Generate a vector that has `value` in every lane."""
     first = builder.insert_element(vector(None), value, _INT32(0))
     return builder.shuffle_vector(first, vector(None), ir.VectorType(_INT32, vector.count)(None))
@@ -145,7 +145,7 @@ def between(typing_context: Any, text: Any, start: Any, low: Any, high: Any = No
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(_BYTE, 64)
         least, span = (
-            _spread(builder, vector, byte) for byte in (arguments[2], builder.sub(arguments[3], arguments[2]))
+            in_every_lane(builder, vector, byte) for byte in (arguments[2], builder.sub(arguments[3], arguments[2]))
         )
         lanes = builder.load(locate(context, builder, text, arguments[0], arguments[1], vector), align=1)
         return builder.bitcast(builder.icmp_unsigned("<=", builder.sub(lanes, least), span), _INT64)
@@ -159,7 +159,7 @@ def tagged(typing_context: Any, words: Any, start: Any, shift: Any, tag: Any = N
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(_INT32, 8)
-        shifts, tags = (_spread(builder, vector, number) for number in arguments[2:])
+        shifts, tags = (in_every_lane(builder, vector, number) for number in arguments[2:])
         lanes = builder.load(locate(context, builder, words, arguments[0], arguments[1], vector), align=4)
         equal = builder.icmp_unsigned("==", builder.lshr(lanes, shifts), tags)
         return builder.zext(builder.bitcast(equal, _BYTE), _INT64)

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic, models, register_model
 
-from stages.native.pointers import locate
+from stages.native.pointers import in_every_lane, locate
 
 WIDTH = 8  # 16 ran slower, even with AVX-512
 
@@ -38,10 +38,7 @@ def spread(typing_context: Any, value: Any = None) -> Any:
     """Make a vector with `value` in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        empty = ir.Constant(context.get_value_type(signature.return_type), None)
-        return builder.shuffle_vector(
-            builder.insert_element(empty, arguments[0], _INT32(0)), empty, _indices([0] * WIDTH)
-        )
+        return in_every_lane(builder, context.get_value_type(signature.return_type), arguments[0])
 
     return Vector(value)(value), generate
 

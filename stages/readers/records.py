@@ -40,8 +40,7 @@ class Dialogue:
     def __post_init__(self) -> None:
         roles = [message["role"] for message in self.messages if len(message) == 2]
         alternate = roles == (_SPEAKERS * len(self.messages))[: len(self.messages)]
-        may_skip = self.untrained or self.prompt_turns
-        self.is_plain = alternate and not (self.tools or self.arguments or (may_skip and self._skipped_answers()))
+        self.is_plain = alternate and not (self.tools or self.arguments or self._skipped_answers())
 
     def texts(self) -> list[str]:
         if self.is_plain:

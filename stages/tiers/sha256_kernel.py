@@ -69,6 +69,7 @@ def hash_spans(
     rounds: np.ndarray,
     result: np.ndarray,
 ) -> None:
+    """Fill the `result` of `leading_words`. The three arrays before it are those that `_compress` works in."""
     for first in range(0, len(starts), _LANES):
         lanes, most_blocks = min(_LANES, len(starts) - first), 1
         for at in range(8 * _LANES):

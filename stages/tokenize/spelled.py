@@ -31,10 +31,10 @@ class _Finder:
             self._may_stand[np.arange(shortest), list(spelling[:shortest])] = True
 
     def candidates(self, texts: Spans) -> list[int]:
-        from stages.documents.pieces_kernel import find_all
-
         if not len(texts) or not self._openings:
             return []
+        from stages.documents.pieces_kernel import find_all
+
         low = texts.starts[0]
         data = texts.data[low : texts.ends[-1]]
         at = np.concatenate([find_all(data, opening) for opening in self._openings])

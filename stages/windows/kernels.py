@@ -24,7 +24,7 @@ def cut_windows(offsets: np.ndarray, counts: np.ndarray, base: int, context: int
     for sequence in range(len(counts)):
         start, last = np.int64(offsets[sequence]), np.int64(offsets[sequence + 1]) - 1
         for k in range(counts[sequence]):
-            size = context if context < last - start else last - start
+            size = np.minimum(context, last - start)
             windows[at] = u64(base + start) << u64(22) | u64(size) << u64(1) | u64(k == 0)
             start += context
             at += 1

@@ -12,17 +12,21 @@ from stages.tiers.settings import VALIDATION
 from stages.tiers.spill import Scratch, Table, repeats, scratch_of
 
 
-def _copies(corpus: Corpus, held_out: list[Table], scratch: Scratch, work: Work) -> Iterator[np.ndarray]:
-    """Yield batches of int64[2, copies]: a training document, and the document that it repeats."""
-    for pairs in repeats(held_out + corpus.digest_tables(KEPT, scratch, work), work):
+def _copies(
+    corpus: Corpus, held_out: list[Table], scratch: Scratch, work: Work, leading: int | None = None
+) -> Iterator[np.ndarray]:
+    """Yield batches of int64[2, copies]: a training document, and the document that it repeats.
+
+    `leading` is passed on to `repeats`.
+    """
+    for pairs in repeats(held_out + corpus.digest_tables(KEPT, scratch, work), work, leading):
         yield pairs[:, corpus.tiers[pairs[0]] != VALIDATION]
 
 
 def _leaks(corpus: Corpus, held_out: list[Table], scratch: Scratch, work: Work) -> Iterator[np.ndarray]:
     """Yield those of `_copies` that repeat a validation document."""
-    if held_out:
-        for pairs in repeats(held_out + corpus.digest_tables(KEPT, scratch, work), work, len(held_out)):
-            yield pairs[:, (corpus.tiers[pairs[0]] != VALIDATION) & (corpus.tiers[pairs[1]] == VALIDATION)]
+    for pairs in _copies(corpus, held_out, scratch, work, len(held_out)) if held_out else ():
+        yield pairs[:, corpus.tiers[pairs[1]] == VALIDATION]
 
 
 def equal_to_validation(corpus: Corpus, work: Work) -> int:

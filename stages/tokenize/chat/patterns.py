@@ -16,18 +16,17 @@ class Blanks:
     """
 
     def __init__(self, strings: list[str]) -> None:
-        self._literals: list[str] = []  # they follow the texts in one list, and are numbered from its end
+        self._literals = [""]  # they follow the texts in one list, and are numbered from its end
         self._pickers = []
         for string in strings:
-            places = []
+            places = [-1]  # the empty literal, since an `itemgetter` of one place gives no tuple
             for position, piece in enumerate(PLACEHOLDERS.split(string)):
                 if position % 2:
                     places.append(int(piece))
                 else:
                     self._literals.append(piece)
                     places.append(-len(self._literals))
-            self._pickers.append(itemgetter(*places, -len(self._literals) - 1))  # with one place it gives no tuple
-            self._literals.append("")
+            self._pickers.append(itemgetter(*places))
         self._literals.reverse()
 
     def filled(self, texts: list[str]) -> list[str]:

@@ -118,7 +118,7 @@ def _flip_masks(
 ) -> None:
     """Flip `mask`, in place, from each of a segment's `changes` to that segment's end."""
     prefixes = list(chain.from_iterable(changes))
-    numbers = {prefix: number for number, prefix in enumerate(set(prefixes))}  # most are the same few prompts
+    numbers = {prefix: number for number, prefix in enumerate(dict.fromkeys(prefixes))}  # most are the same
     which = np.array(list(map(numbers.__getitem__, prefixes)))
     flat, offsets = encoder.encode(Spans.of(numbers), wrap=False)
     owners = np.repeat(np.arange(len(changes)), list(map(len, changes)))
